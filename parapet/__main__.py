@@ -1,0 +1,3 @@
+from parapet.cli import main
+
+raise SystemExit(main())

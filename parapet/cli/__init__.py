@@ -1,0 +1,40 @@
+"""The `parapet` command. Each subcommand is a module here with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from parapet.cli.terminal import inert
+from parapet.errors import ParapetError
+
+COMMANDS = {
+    "demo": "run a governed support agent, offline",
+    "scan": "highlight personal data, secrets and injection in a file",
+    "calibrate": "choose a groundedness threshold from labelled answers",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit with 0 on success, 1 on errors or failed cases, and 2 on misuse."""
+    words = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser(prog="parapet", description="Govern AI agents with Cedar policies.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if words[:1] == [name]:  # Only the chosen command is imported, so that --help stays quick.
+            module = importlib.import_module(f"parapet.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        return int(args.run(args))
+    except BrokenPipeError:
+        return 1
+    except (ParapetError, OSError) as error:
+        print(f"parapet {args.command}: {inert(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

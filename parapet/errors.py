@@ -1,0 +1,83 @@
+"""Exceptions, sorted by who must act on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from parapet.decision import Decision
+
+
+class ParapetError(Exception):
+    """The root of every exception that Parapet raises."""
+
+
+class MissingExtra(ParapetError, ImportError):
+    """An optional dependency is not installed. The message has the install command."""
+
+
+class Refusal(ParapetError):
+    """A check cannot give an answer, so the gate must deny.
+
+    The message becomes the decision's reason, so it must hold no content. Of any other exception,
+    the gate reports the type alone.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One mistake in a policy folder. `line` is 0 where the whole file is at fault."""
+
+    file: str
+    line: int
+    message: str
+    hint: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}" + (f" ({self.hint})" if self.hint else "")
+
+
+class PolicyError(ParapetError):
+    """The policy author's mistake. `problems` lists every one that was found."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class PolicyRef(NamedTuple):
+    """A policy's positional id (`policy3`), its `@id` if it has one, and where it is written."""
+
+    id: str
+    name: str | None
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        label = f'@id("{self.name}")' if self.name else self.id
+        return f"{label} at {self.file}:{self.line}"
+
+
+class GovernanceDenied(ParapetError):
+    """A gate refused a call. The text is the reason alone, since frameworks show it to the model."""
+
+    def __init__(self, decision: Decision, policies: tuple[PolicyRef, ...] = ()) -> None:
+        super().__init__(decision.reason)
+        self.decision = decision
+        self.policies = policies
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.decision, self.policies), self.__dict__
+
+
+class GovernanceReviewRequired(GovernanceDenied):
+    """A gate held a call for a person."""
+
+    def __init__(self, decision: Decision, policies: tuple[PolicyRef, ...] = (), review_id: str = "") -> None:
+        super().__init__(decision, policies)
+        self.review_id = review_id
