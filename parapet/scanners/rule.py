@@ -1,0 +1,28 @@
+"""A built-in check, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+Span = tuple[int, int]
+
+
+class Rule(NamedTuple):
+    """An RE2 pattern, run on the UTF-8 bytes of normalised text.
+
+    Normalised text has no invisible characters, is in NFKC character by character, and has its JSON
+    escapes decoded. Case and white space are kept. `\\b`, `\\w`, `\\d` and `\\s` know ASCII alone.
+    """
+
+    category: str
+    kind: str
+    #: The finding is the first group that took part in the match, or else the whole match.
+    pattern: str
+    #: A short pattern that matches wherever `pattern` does. All gates run in one pass, and `pattern`
+    #: only if its gate fired. Keep long counted repeats out of it. Empty means `pattern` itself.
+    gate: str = ""
+    #: `check(data, start, end)` says whether `data[start:end]` is really a finding.
+    check: Callable[[bytes, int, int], bool] | None = None
+    #: `locate(data, start, end)` gives the findings in a candidate that may hold more or less than one.
+    locate: Callable[[bytes, int, int], Iterable[Span]] | None = None
