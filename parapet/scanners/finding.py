@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+#: The context key that reports each category.
+KEYS = {"pii": "pii", "secret": "secrets", "pattern": "patterns", "injection": "injection"}
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:

@@ -11,8 +11,8 @@ Span = tuple[int, int]
 class Rule(NamedTuple):
     """An RE2 pattern, run on the UTF-8 bytes of normalised text.
 
-    Normalised text has no invisible characters, is in NFKC character by character, and has its JSON
-    escapes decoded. Case and white space are kept. `\\b`, `\\w`, `\\d` and `\\s` know ASCII alone.
+    Normalised text has its JSON escapes decoded, no invisible characters, and ASCII in place of its
+    variant forms. Case and white space are kept. `\\b`, `\\w`, `\\d` and `\\s` know ASCII alone.
     """
 
     category: str

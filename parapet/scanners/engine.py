@@ -1,0 +1,79 @@
+"""Runs many rules in one pass: a gate over all of them, then only the rules whose gate fired."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from parapet.errors import Refusal
+from parapet.lazy import load_once
+from parapet.scanners.rule import Rule, Span
+
+#: Not UTF-8, so no pattern matches it or reaches across it.
+BARRIER = b"\xff"
+#: Joins the texts of one payload, each on lines of its own.
+SEPARATOR = b"\n" + BARRIER + b"\n"
+
+
+def options(*, megabytes: int = 8) -> Any:
+    import re2
+
+    chosen = re2.Options()
+    chosen.log_errors = False
+    chosen.max_mem = megabytes << 20  # A ceiling on the automaton's cache, which grows as it is used.
+    return chosen
+
+
+@load_once
+def compiled(pattern: str) -> Any:
+    """A built-in pattern, for bytes. `^` and `$` match at each line."""
+    import re2
+
+    return re2.compile(f"(?m){pattern}".encode(), options())
+
+
+class Gate:
+    """Says which of many patterns match, in one pass."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        import re2
+
+        self._set = re2.Set.SearchSet(options(megabytes=64))
+        for pattern in patterns:
+            self._set.Add(pattern)
+        # RE2 reports running out of memory as "no match". This one matches whenever the pass finishes.
+        self._finished = self._set.Add(r"\z")
+        self._set.Compile()
+
+    def fired(self, data: bytes) -> list[int]:
+        fired = sorted(self._set.Match(data) or ())
+        if not fired or fired.pop() != self._finished:
+            raise Refusal("the scanner ran out of memory")
+        return fired
+
+
+class Engine:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._gate = Gate([f"(?m){rule.gate or rule.pattern}" for rule in rules])
+
+    def warm(self) -> None:
+        for rule in self._rules:
+            compiled(rule.pattern)
+
+    def candidates(self, data: bytes) -> list[Rule]:
+        """The rules that may find something in `data`."""
+        return [self._rules[index] for index in self._gate.fired(data)]
+
+
+def spans(rule: Rule, data: bytes) -> Iterator[Span]:
+    """What `rule` finds in `data`, lazily."""
+    pattern = compiled(rule.pattern)
+    groups = range(1, pattern.groups + 1)
+    for match in pattern.finditer(data):
+        start, end = match.span(next((group for group in groups if match.start(group) >= 0), 0))
+        if start < end and (rule.check is None or rule.check(data, start, end)):
+            if rule.locate is None:
+                yield start, end
+            else:
+                yield from rule.locate(data, start, end)

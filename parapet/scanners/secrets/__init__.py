@@ -1,0 +1,5 @@
+"""Credentials: tokens with a vendor's format, and values that their place shows to be secret."""
+
+from parapet.scanners.secrets import assigned, keys, tokens
+
+RULES = (*tokens.RULES, *keys.RULES, *assigned.RULES)

@@ -1,0 +1,221 @@
+"""All the scanners of one policy folder, behind one door."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from parapet.errors import Refusal
+from parapet.lazy import load_once
+from parapet.scanners import redaction
+from parapet.scanners.allow import AllowList
+from parapet.scanners.engine import SEPARATOR, Engine, spans
+from parapet.scanners.finding import KEYS, Finding, Scanner
+from parapet.scanners.patterns import Patterns
+from parapet.scanners.plugin import Plugin
+from parapet.scanners.rule import Rule, Span
+from parapet.scanners.text import character_spans, encode, normalise, original_spans
+
+#: The most characters in one payload. A longer one is refused, never cut short.
+MAX_CHARS = 32 * 2**20
+
+_RULE_MODULES = {"pii": "pii", "secrets": "secrets", "injection": "injection.rules"}
+_REDACTED_KEYS = frozenset({"pii", "secrets", "patterns"})
+_REDACTION_PASSES = 8
+_NOTHING: frozenset[str] = frozenset()
+
+# A category, a kind, and where it may be found. The spans are worked out only as they are read.
+_Lead = tuple[str, str, Iterator[Span]]
+
+
+def _rules(key: str) -> Sequence[Rule]:
+    if key not in _RULE_MODULES:
+        return ()
+    rules: Sequence[Rule] = importlib.import_module(f"parapet.scanners.{_RULE_MODULES[key]}").RULES
+    return rules
+
+
+@load_once
+def _engine(keys: frozenset[str]) -> Engine | None:
+    rules = [rule for key in sorted(keys) for rule in _rules(key)]
+    return Engine(rules) if rules else None
+
+
+class Scanners:
+    """The built-in rules, users' patterns and users' scanners. Safe to share between threads.
+
+    `keys` names the context keys wanted, of `pii`, `secrets`, `patterns` and `injection`. Only the
+    checks that they need are run.
+    """
+
+    def __init__(
+        self,
+        *,
+        allow: Sequence[str] = (),
+        patterns: Mapping[str, str] | None = None,
+        injection: str | Scanner = "rules",
+        extra: Sequence[Scanner] = (),
+    ) -> None:
+        if isinstance(allow, str):
+            raise TypeError("allow must be a list of strings")
+        self._allow = AllowList(allow)
+        self._pattern_names = frozenset(patterns or ())
+        self._patterns = Patterns(patterns) if patterns else None
+        self._plugins = [Plugin(scanner) for scanner in extra]
+        self._replaced_keys = _NOTHING
+        if injection != "rules":
+            from parapet.scanners.injection import backend
+
+            self._plugins.append(Plugin(backend(injection), only="injection"))
+            self._replaced_keys = frozenset({"injection"})
+
+    def kinds(self, key: str) -> frozenset[str]:
+        """Every kind that can be reported under `key`."""
+        own = self._pattern_names if key == "patterns" else frozenset(rule.kind for rule in _rules(key))
+        return own.union(*(plugin.kinds.get(key, ()) for plugin in self._plugins))
+
+    def require(self, keys: frozenset[str]) -> None:
+        """Raise `MissingExtra` if a backend is not installed. Loads no model."""
+        for plugin in self._plugins_for(keys):
+            plugin.call_if_defined("require")
+
+    def warm(self, keys: frozenset[str]) -> None:
+        """Load and compile now what the first scan would."""
+        if engine := self._engine(keys):
+            engine.warm()
+        if "pii" in keys:
+            importlib.import_module("phonenumbers")
+        for plugin in self._plugins_for(keys):
+            plugin.call_if_defined("warm")
+
+    def is_slow(self, keys: frozenset[str]) -> bool:
+        """Whether a model or a user's object would run."""
+        return any(plugin.slow for plugin in self._plugins_for(keys))
+
+    def summarise(self, texts: Sequence[str], keys: frozenset[str]) -> dict[str, frozenset[str] | bool]:
+        """The kinds found under each key; for `injection`, whether any is. No finding spans two texts."""
+        _check_size(sum(map(len, texts)))
+        plain = list(map(normalise, texts))
+        found = dict.fromkeys(keys, _NOTHING)
+        for data, (category, kind, places) in self._leads(texts, plain, keys):
+            key = KEYS[category]
+            known = found[key] if key == "injection" else kind in found[key]
+            if not known and any(not self._allow.covers(data, *span) for span in places):
+                found[key] |= {kind}
+        for plugin in self._plugins_for(keys):
+            for text in plain:
+                if plugin.kinds.keys() & keys == {"injection"} and found["injection"]:
+                    break
+                for finding in self._ask(plugin, text, keys):
+                    found[KEYS[finding.category]] |= {finding.kind}
+        return {key: bool(kinds) if key == "injection" else kinds for key, kinds in found.items()}
+
+    def find(self, text: str, keys: frozenset[str]) -> list[Finding]:
+        """Every finding, in order of position. Findings of different kinds may overlap."""
+        _check_size(len(text))
+        return self._find(text, keys)
+
+    def redact(self, text: str, *, label: str = "") -> str:
+        """`text` with personal data, secrets and patterns replaced. It is read as `label: text`."""
+        _check_size(len(text))
+        prefix = f"{label}: " if label else ""
+        # Taking one finding out can lay bare another that was run together with it.
+        for _ in range(_REDACTION_PASSES):
+            findings = [
+                Finding(
+                    found.category, found.kind, max(0, found.start - len(prefix)), found.end - len(prefix)
+                )
+                for found in self._find(prefix + text, _REDACTED_KEYS)
+                if found.end > len(prefix)
+            ]
+            if not findings:
+                return text
+            text = redaction.replace(text, findings)
+        raise Refusal(f"the text still has findings after {_REDACTION_PASSES} rounds of redaction")
+
+    def _find(self, text: str, keys: frozenset[str]) -> list[Finding]:
+        plain = normalise(text)
+        data = self._bytes(plain)
+        findings = self._follow([*self._rule_leads(data, keys), *self._pattern_leads(data, keys)], data)
+        for plugin in self._plugins_for(keys):
+            findings += self._ask(plugin, plain, keys)
+        if plain != text:
+            places = original_spans(text, ((finding.start, finding.end) for finding in findings))
+            findings = [Finding(f.category, f.kind, *span) for f, span in zip(findings, places, strict=True)]
+            data = self._bytes(text)
+            findings += self._follow(self._pattern_leads(data, keys), data)
+        return _distinct(findings)
+
+    def _leads(
+        self, texts: Sequence[str], plain: Sequence[str], keys: frozenset[str]
+    ) -> Iterator[tuple[bytes, _Lead]]:
+        data = self._unmarked(SEPARATOR.join(map(encode, plain)))
+        for lead in self._rule_leads(data, keys):
+            yield data, lead
+        if self._patterns and "patterns" in keys:
+            # As written too: a pattern may be after the very backslash that normalising takes away.
+            for data in map(self._bytes, {*texts, *plain}):
+                for lead in self._pattern_leads(data, keys):
+                    yield data, lead
+
+    def _rule_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
+        engine = self._engine(keys)
+        rules = engine.candidates(data) if engine else ()
+        return [(rule.category, rule.kind, spans(rule, data)) for rule in rules]
+
+    def _pattern_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
+        if not self._patterns or "patterns" not in keys:
+            return []
+        return [("pattern", name, places) for name, places in self._patterns.search(data)]
+
+    def _follow(self, leads: list[_Lead], data: bytes) -> list[Finding]:
+        hits = [
+            (category, kind, span)
+            for category, kind, places in leads
+            for span in places
+            if not self._allow.covers(data, *span)
+        ]
+        places = character_spans(data, [span for _, _, span in hits])
+        return [
+            Finding(category, kind, *span) for (category, kind, _), span in zip(hits, places, strict=True)
+        ]
+
+    def _ask(self, plugin: Plugin, text: str, keys: frozenset[str]) -> Iterator[Finding]:
+        for finding in plugin.scan(text):
+            if (
+                KEYS[finding.category] in keys
+                and not self._allow.covers_text(text, finding.start, finding.end)
+                and not redaction.is_in_marker(text, finding, self._marker_kinds)
+            ):
+                yield finding
+
+    def _engine(self, keys: frozenset[str]) -> Engine | None:
+        return _engine(frozenset(keys) - self._replaced_keys)
+
+    def _plugins_for(self, keys: frozenset[str]) -> list[Plugin]:
+        return [plugin for plugin in self._plugins if not keys.isdisjoint(plugin.kinds)]
+
+    def _bytes(self, text: str) -> bytes:
+        return self._unmarked(encode(text))
+
+    def _unmarked(self, data: bytes) -> bytes:
+        return redaction.hide_markers(data, self._marker_kinds) if redaction.MARKER_START in data else data
+
+    @functools.cached_property
+    def _marker_kinds(self) -> frozenset[str]:
+        return _NOTHING.union(*map(self.kinds, _REDACTED_KEYS))
+
+
+def _check_size(chars: int) -> None:
+    if chars > MAX_CHARS:
+        raise Refusal(f"the text is longer than the limit of {MAX_CHARS:,} characters")
+
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    """Findings in order, with overlapping ones of the same kind joined."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.category, finding.kind), []).append(finding)
+    joined = (finding for group in groups.values() for finding in redaction.merged(group))
+    return sorted(joined, key=lambda finding: (finding.start, -finding.end, finding.category, finding.kind))
