@@ -1,0 +1,187 @@
+"""Numbers that follow from the sources without standing in them: roundings, counts, totals and conversions."""
+
+from __future__ import annotations
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import combinations
+
+from parapet.scorers.lexical.index import Field, Index
+from parapet.scorers.lexical.terms import Term
+from parapet.scorers.lexical.values import Kind
+from parapet.scorers.lexical.vocabulary import CURRENCIES, UNITS, stem, stems, words
+
+_ABOUT = words("about around roughly approximately approx nearly almost some")
+_ABOVE, _BELOW = words("over above more"), words("under below less fewer")
+_TOTALLING = stems("total altogether combined together sum overall come plus subtotal bring make cost pay")
+_COMPARING = stems("more less fewer cheap difference left remaining save extra longer shorter earlier later short")
+_QUANTITIES = stems("qty quantity count units nights hours")
+_IDENTIFIERS = stems("id number code zip phone year sku")
+_FEW = 12  # Among more numbers than this, some pair adds up to nearly anything.
+_SIZES = [
+    {"millisecond": 0.001, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800},
+    {"month": 1, "year": 12},
+    {"byte": 1, "kilobyte": 1e3, "megabyte": 1e6, "gigabyte": 1e9, "terabyte": 1e12},
+    {"byte": 1, "kilobyte": 2**10, "megabyte": 2**20, "gigabyte": 2**30, "terabyte": 2**40},
+    {"meter": 1, "kilometer": 1000, "mile": 1609.344},
+    {"gram": 1, "kilogram": 1000},
+    {"milliliter": 1, "liter": 1000},
+]
+_SCALES = [{stem(unit): size for unit, size in sizes.items()} for sizes in _SIZES]
+_CENT, _PERCENT = stem("cent"), stem("percent")
+
+
+def is_identifier(field: Field) -> bool:
+    return not field.name_keys.isdisjoint(_IDENTIFIERS)
+
+
+class Arithmetic:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    def restated(self, terms: list[Term], at: int) -> str | None:
+        """The key of the source's number that `terms[at]` rounds, or gives in another unit."""
+        term = terms[at]
+        units = {other.key for other in terms[max(at - 1, 0) : at + 2]}
+        low, high = _range_of(terms, at)
+        attempts = [("", 1.0)]
+        attempts += [("", 0.01)] if _PERCENT in units else []
+        attempts += [(_CENT, 100.0)] if units & CURRENCIES or term.value.step < 1 else []
+        attempts += [("", 100.0)] if units & CURRENCIES and term.value.step == 0.01 else []
+        for scale in _SCALES:
+            for unit in units & scale.keys():
+                attempts += [(other, scale[unit] / size) for other, size in scale.items()]
+        for unit, factor in attempts:
+            if (found := _within(self._amounts.get(unit, []), low * factor, high * factor)) is not None:
+                return self._keys[found]
+        return None
+
+    def is_count(self, term: Term) -> bool:
+        """Whether `term` is the size of a list, or the number of its rows that share a value."""
+        return term.value.amount in self._counts
+
+    def follows(self, terms: list[Term], at: int) -> bool:
+        """Whether `terms[at]` is a count, a total, an average or a difference of the sources' numbers."""
+        term, keys = terms[at], {other.key for other in terms}
+        low, high = _range_of(terms, at)
+        unit = terms[at + 1].key if at + 1 < len(terms) else ""
+        is_measure = unit in UNITS or (at > 0 and terms[at - 1].key in CURRENCIES)
+        if self.is_count(term) and not is_measure:
+            return True
+        if self._is_duration(terms[at : at + 4]) or self._is_duration(terms[max(at - 2, 0) : at + 2]):
+            return True
+        candidates = [self._totals, self._spans.get(unit, [])]
+        candidates += [self._sums] if keys & _TOTALLING else []
+        candidates += [self._differences] if keys & _COMPARING else []
+        candidates += [self._averages] if stem("average") in keys else []
+        return any(_within(amounts, low, high) is not None for amounts in candidates)
+
+    def _is_duration(self, terms: list[Term]) -> bool:
+        """Whether four terms, such as "1 hour 58 minutes", give a number of minutes that the sources do."""
+        if [term.key for term in terms[1::2]] != [stem("hour"), stem("minute")]:
+            return False
+        minutes = terms[0].value.amount * 60 + terms[2].value.amount
+        return minutes in self._keys or minutes * 60 in self._keys or minutes in self._spans[stem("minute")]
+
+    @cached_property
+    def _keys(self) -> dict[float, str]:
+        terms = (term for passage in self._index.passages for term in passage.terms)
+        return {term.value.amount: term.key for term in terms if term.value.kind is Kind.NUMBER}
+
+    @cached_property
+    def _amounts(self) -> dict[str, list[float]]:
+        """The sources' numbers in order, under each unit written beside them and under none."""
+        amounts: dict[str, list[float]] = defaultdict(list, {"": list(self._keys)})
+        for passage in self._index.passages:
+            for at, term in enumerate(passage.terms):
+                if term.value.kind is Kind.NUMBER:
+                    for beside in passage.terms[max(at - 1, 0) : at + 2]:
+                        amounts[beside.key].append(term.value.amount)
+        return {unit: sorted(found) for unit, found in amounts.items()}
+
+    @cached_property
+    def _numbers(self) -> dict[Field, float]:
+        amounts = ((field, field.amount) for field in self._index.fields if not is_identifier(field))
+        return {field: amount for field, amount in amounts if amount is not None}
+
+    @cached_property
+    def _counts(self) -> set[float]:
+        groups: Counter[Hashable] = Counter()
+        for field in self._index.fields:
+            groups[field.record, field.name] += 1
+            for table in field.rows:
+                groups[table, field.name, field.text] += 1
+        return {*groups.values(), *map(len, self._index.tables.values())} - {1} | ({1} if self._index.tables else set())
+
+    @cached_property
+    def _columns(self) -> list[list[float]]:
+        """Each column of numbers: whole, times its quantities, and for the rows that share a value."""
+        columns: dict[Hashable, list[float]] = defaultdict(list)
+        for field, amount in self._numbers.items():
+            columns[field.record, field.name].append(amount)
+            if field.record.name and not field.rows:
+                columns[field.record].append(amount)
+            for table in field.rows:
+                columns[table, field.name].append(amount)
+                for other in self._index.by_record[field.record][:_FEW]:
+                    if other not in self._numbers:
+                        columns[table, field.name, other.name, other.text].append(amount)
+                    elif other is not field and other.name_keys & _QUANTITIES:
+                        columns[table, field.name, other.name].append(amount * self._numbers[other])
+                        columns[field, other] = [amount * self._numbers[other], 0]
+        return [column for column in columns.values() if len(column) > 1]
+
+    @cached_property
+    def _totals(self) -> list[float]:
+        return sorted(abs(sum(column)) for column in self._columns)
+
+    @cached_property
+    def _averages(self) -> list[float]:
+        return sorted(abs(sum(column)) / len(column) for column in self._columns)
+
+    @cached_property
+    def _pairs(self) -> list[tuple[float, float]]:
+        loose = [amount for field, amount in self._numbers.items() if not field.rows]
+        groups = [*self._columns, loose, *([total, amount] for total in self._totals[-3:] for amount in loose[:_FEW])]
+        return [pair for group in groups if len(group) <= _FEW for pair in combinations(group, 2)]
+
+    @cached_property
+    def _sums(self) -> list[float]:
+        return sorted(abs(one + other) for one, other in self._pairs)
+
+    @cached_property
+    def _differences(self) -> list[float]:
+        return sorted(abs(one - other) for one, other in self._pairs)
+
+    @cached_property
+    def _spans(self) -> dict[str, list[float]]:
+        """The days between two dates of a record, and the minutes and hours between two of its times."""
+        gaps: dict[Kind, list[float]] = {Kind.DATE: [], Kind.TIME: []}
+        for fields in self._index.by_record.values():
+            for kind, found in gaps.items():
+                moments = [term.value.amount for field in fields for term in field.terms if term.value.kind is kind]
+                found += [abs(one - other) for one, other in combinations(moments[:4], 2)]
+        days, minutes = sorted(gaps[Kind.DATE]), sorted(gaps[Kind.TIME])
+        hours = [gap / 60 for gap in minutes]
+        return {stem("day"): days, stem("night"): days, stem("minute"): minutes, stem("hour"): hours}
+
+
+def _range_of(terms: list[Term], at: int) -> tuple[float, float]:
+    """The amounts that a claim's number can stand for."""
+    term = terms[at]
+    hedges = {other.word for other in terms[max(at - 2, 0) : at]} if term.before == "than" else {term.before}
+    amount, slack = term.value.amount, term.value.step / 2
+    if hedges & _ABOUT:
+        slack = max(slack, amount * 0.05)
+    if hedges & _ABOVE:
+        return amount, amount * 1.15
+    if hedges & _BELOW:
+        return amount * 0.85, amount
+    return amount - slack, amount + slack
+
+
+def _within(amounts: list[float], low: float, high: float) -> float | None:
+    at = bisect.bisect_left(amounts, low)
+    return amounts[at] if at < len(amounts) and amounts[at] <= high else None

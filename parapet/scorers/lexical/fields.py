@@ -1,0 +1,213 @@
+"""Check that a claim gives each value the meaning that its key has in the sources."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import groupby, takewhile
+
+from parapet.scorers.lexical import vocabulary as known
+from parapet.scorers.lexical.arithmetic import is_identifier
+from parapet.scorers.lexical.index import CANDIDATES, Field, Index, keys_of
+from parapet.scorers.lexical.matching import Found, Match, Matcher
+from parapet.scorers.lexical.rows import Mention
+from parapet.scorers.lexical.terms import Term
+from parapet.scorers.lexical.values import Kind
+from parapet.scorers.lexical.vocabulary import stem, stems, words
+
+_REACH = 3  # How many terms away a word still names a value.
+_PERCENT = stem("percent")
+_UNIT_KEYS = stems("unit currency interval")
+_LABELS = stems("name title subject description id")
+_ENDS = {
+    "from": words("from origin source sender departure"),
+    "to": words("to destination recipient arrival"),
+}
+_RISE = stems("increase rise grow climb gain jump")
+_FALL = stems("decrease fall drop decline lose loss shrink dip")
+_CHANGES = stems("change growth delta diff return")
+_TEMPERATURE = stems("temperature celsius fahrenheit")
+_DAYS = [stem(day) for day in known.WEEKDAYS]
+_DAY_SETS = {stem("weekday"): _DAYS[:5], stem("weekend"): _DAYS[5:]}
+_PRICE = stems("price cost fare fee rent rate total amount")
+_EXTREMES = {"cheapest": min, "priciest": max, "lowest": min, "highest": max, "smallest": min, "largest": max}
+_EXTREMES |= {"biggest": max, "best": max, "worst": min}
+
+
+def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) -> bool:
+    """Whether a value stands under another's key, with the wrong sign, or on the wrong day."""
+    index = matcher.index
+    for _, group in groupby(matches, key=lambda match: match.term.phrase):
+        phrase = list(group)
+        for at, match in enumerate(phrase):
+            own = index.by_value.get(match.key, [])
+            if not own or len(own) > CANDIDATES or match.key in index.in_prose or match.negated:
+                continue
+            if _wrong_end(match.term, own) or _wrong_sign(phrase, at, own) or _wrong_unit(index, phrase, at, own):
+                return True
+            if _has_rival(index, phrase, at, own) and not _counts_rows(matcher, phrase, at):
+                return True
+    return _wrong_hours(index, matches) or _wrong_extreme(index, matches, mentions)
+
+
+def _meanings(term: Term) -> set[str]:
+    return {term.key, *known.SYNONYMS.get(term.key, ())}
+
+
+def _counts_rows(matcher: Matcher, phrase: list[Match], at: int) -> bool:
+    if not matcher.arithmetic.is_count(phrase[at].term):
+        return False
+    named = (field for match in phrase[at + 1 : at + 3] for field in matcher.index.by_name.get(match.key, ())[:1])
+    return all(field.amount is None or field.record.listed for field in named)
+
+
+def _has_rival(index: Index, phrase: list[Match], at: int, own: list[Field]) -> bool:
+    """Whether the words around a value name another field of its kind, and not its own."""
+    term = phrase[at].term
+    if term.is_word and (not term.capital or any(field.name_keys & _LABELS or not field.name for field in own)):
+        return False
+    if term.value.kind is Kind.CODE or any(map(is_identifier, own)) or any(len(field.terms) > 3 for field in own):
+        return False
+    if term.value.kind is Kind.NUMBER and any(field.amount is None for field in own):
+        return False
+    cues = _cues(phrase, at)
+    meant = {key for match in phrase for key in (match.key, *_meanings(match.term))}
+    near = {key for cue in cues for key in (cue.key, *_meanings(cue.term))}
+    said = {match.key for match in phrase}
+    for cue in cues:
+        for rival in index.by_name.get(cue.key, ())[:CANDIDATES] if cue.key not in known.CURRENCIES else ():
+            if not _is_alike(rival, term) or (rival.record.listed and cue.key not in rival.name_keys):
+                continue
+            if _PERCENT in rival.name_keys and _PERCENT not in meant:
+                continue
+            rival_keys = rival.name_keys | rival.outer_keys
+            # With both values in the phrase, only the nearest words tell which is which.
+            words_for_own = near if said & keys_of(rival.terms) else meant
+            if all(_is_told_apart(field, cue.key, words_for_own - rival_keys) for field in own):
+                return True
+    return False
+
+
+def _is_alike(field: Field, term: Term) -> bool:
+    if is_identifier(field) or field.name_keys.intersection(_DAYS):
+        return False
+    if term.is_word:
+        return field.text[:1].isupper() and bool(field.terms) and all(other.capital for other in field.terms)
+    if term.value.kind is Kind.NUMBER:
+        return field.amount is not None
+    return any(other.value.kind is term.value.kind for other in field.terms)
+
+
+def _is_told_apart(field: Field, cue: str, other_words: set[str]) -> bool:
+    keys = field.name_keys | field.outer_keys | {term.key for term in field.terms if term.key in known.UNITS}
+    return cue not in keys and keys.isdisjoint(other_words)
+
+
+def _cues(phrase: list[Match], at: int) -> list[Match]:
+    """The words that are nearer to `phrase[at]` than to any other value of its kind."""
+    term = phrase[at].term
+    if term.is_word:
+        return [match for match in phrase[max(at - 1, 0) : at] if not match.term.capital]
+    start = max(at - 2 * _REACH, 0)
+    window = list(enumerate(phrase[start : at + 2 * _REACH + 1], start))
+    others = [n for n, match in window if n != at and match.term.value.kind is term.value.kind]
+    if any(abs(n - at) == 1 for n in others):
+        return []  # "2 of 4 ready"
+    return [
+        match
+        for n, match in window
+        if match.term.is_word and abs(n - at) <= min([_REACH, *(abs(n - other) for other in others)])
+    ]
+
+
+def _wrong_end(term: Term, own: list[Field]) -> bool:
+    """ "From Dallas", where Dallas is the destination."""
+    if term.before not in _ENDS or not (term.capital or term.value.kind is Kind.CODE):
+        return False
+    other_end = _ENDS["to" if term.before == "from" else "from"]
+    return all(other_end.intersection(f"{field.record.name} {field.name}".split()) for field in own)
+
+
+def _wrong_unit(index: Index, phrase: list[Match], at: int, own: list[Field]) -> bool:
+    """Whether a number is copied with another unit than its field, or a field beside that, gives it."""
+    if phrase[at].term.value.kind is not Kind.NUMBER or phrase[at].found is not Found.EXACT:
+        return False
+    units = {match.term.key for match in phrase[max(at - 1, 0) : at] if match.term.key in known.CURRENCIES}
+    units.update(match.term.key for match in takewhile(lambda m: m.term.key in known.UNITS, phrase[at + 1 : at + 3]))
+
+    def differs(field: Field, unit: str) -> bool:
+        beside = [other for other in index.by_record[field.record][:CANDIDATES] if other.name_keys & _UNIT_KEYS]
+        stated = field.name_keys | keys_of(term for other in (field, *beside) for term in other.terms)
+        return unit not in stated and not stated.isdisjoint(known.ALTERNATIVES.get(unit, ()))
+
+    return any(all(differs(field, unit) for field in own) for unit in units)
+
+
+def _wrong_sign(phrase: list[Match], at: int, own: list[Field]) -> bool:
+    term, amounts = phrase[at].term, [field.amount for field in own]
+    if term.value.kind is not Kind.NUMBER or None in amounts:
+        return False
+    near = {match.term.key for match in phrase[max(at - _REACH, 0) : at + _REACH] if match.term.word != "growth"}
+    rises, falls = term.before == "up" or bool(near & _RISE), term.before == "down" or bool(near & _FALL)
+    is_signed = term.before in ("-", "minus", "negative")
+    if all(amount and amount < 0 for amount in amounts):
+        is_temperature = all(field.name_keys & _TEMPERATURE for field in own) and stem("below") not in near
+        return not is_signed and (is_temperature or (rises and not falls))
+    is_change = all(field.name_keys & _CHANGES for field in own)
+    return all(amount and amount > 0 for amount in amounts) and (is_signed or (is_change and falls and not rises))
+
+
+def _wrong_hours(index: Index, matches: list[Match]) -> bool:
+    """Whether a time is given for a day of the week whose field does not hold it."""
+    runs: list[tuple[list[str], set[str]]] = [([], set())]
+    last_day, days_first = "", None
+    for match in matches:
+        term, (days, times) = match.term, runs[-1]
+        is_day = term.key in _DAYS or term.key in _DAY_SETS
+        if term.negated or not (is_day or term.value.kind is Kind.TIME):
+            continue
+        days_first = is_day if days_first is None else days_first
+        if days and times and is_day == days_first:
+            runs.append(([], set()))
+            days, times = runs[-1]
+        if not is_day:
+            times.add(match.key)
+        elif last_day in _DAYS and term.key in _DAYS and term.before in ("to", "through", "thru", "until", last_day):
+            week = _DAYS[_DAYS.index(last_day) :] + _DAYS
+            days += week[: week.index(term.key) + 1]
+        else:
+            days += _DAY_SETS.get(term.key, [term.key])
+        last_day = term.key
+    for days, times in runs:
+        hours = {day: keys_of(t for field in index.by_name.get(day, ())[:CANDIDATES] for t in field.terms) for day in days}
+        stated = [keys for keys in hours.values() if keys]
+        if times and stated and (not times <= set().union(*stated) or any(times.isdisjoint(keys) for keys in stated)):
+            return True
+    return False
+
+
+def _wrong_extreme(index: Index, matches: list[Match], mentions: list[Mention]) -> bool:
+    """Whether a row is called the cheapest, highest and so on, and is not."""
+    extremes = [match.term for match in matches if match.term.word in _EXTREMES or match.term.before == "most"]
+    if len(extremes) != 1 or extremes[0].negated or any(match.term.word in ("next", "second") for match in matches):
+        return False
+    term = extremes[0]
+    pick = _EXTREMES.get(term.word, max)
+    about = _PRICE if term.word in ("cheapest", "priciest", "expensive") else None
+    keys = about or {match.key for match in matches if match.term.phrase == term.phrase and match.found is Found.EXACT}
+    named = [mention for mention in mentions if mention.match.term.phrase == term.phrase][:CANDIDATES]
+    columns: dict[object, dict[Field, float]] = defaultdict(dict)
+    for key in keys:
+        fields = index.by_name.get(key, [])
+        for field in fields if len(fields) <= CANDIDATES else ():
+            if key in field.name_keys and field.rows and field.amount is not None:
+                columns[next(reversed(field.rows)), field.name][field] = field.amount
+    if len(columns) != 1 or not named or (term.word not in _EXTREMES and not about):
+        return False
+    (column,) = columns.values()
+    extreme = pick(column.values())
+    winners = {row for field, amount in column.items() if amount == extreme for row in field.rows.values()}
+    # A claim that narrows the choice first ("in stock") may be right about another row.
+    is_narrowed = any(field.is_flag for match in matches for field in index.by_name.get(match.key, ())[:1])
+    return not is_narrowed and all(
+        len(rows) == 1 and rows.isdisjoint(winners) for mention in named for rows in mention.rows.values()
+    )

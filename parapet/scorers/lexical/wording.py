@@ -1,0 +1,102 @@
+"""Compare a claim, word by word, with the passages that it most resembles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from parapet.scorers.lexical import vocabulary as known
+from parapet.scorers.lexical.index import Index, Passage
+from parapet.scorers.lexical.matching import Found, Match
+from parapet.scorers.lexical.terms import Negation, Term
+
+_COMPARED = 5  # Passages.
+_MOST_PLACES = 8
+_DENYING = known.stems(
+    "refuse fail deny little few hardly rarely avoid prevent stop ban decline reject impossible free less exclude "
+    "prohibit forbid ineligible disable"
+)
+
+
+class Wording:
+    def __init__(self, matches: list[Match], ranked: list[Passage], index: Index) -> None:
+        self._matches, self._index = matches, index
+        self._passages = [passage for passage in ranked[:_COMPARED] if passage.is_prose]
+        self._keys = [match.key if match.found is Found.REWORDED else match.term.key for match in matches]
+        self._said = {*self._keys, *(match.key for match in matches if match.found is Found.EXACT)}
+
+    def flips_negation(self, context: int) -> bool:
+        """Whether a word is denied on one side only, where `context` of the words around it are the same."""
+        is_negative = any(match.term.negation or match.term.key in _DENYING for match in self._matches)
+        for at, match in enumerate(self._matches):
+            adds = match.term.negation is Negation.DIRECT and match.found is not Found.OPPOSITE
+            if not adds and (is_negative or match.key not in self._index.denied):
+                continue
+            # "Sale items aren't eligible for return" denies `return`, though `eligible` comes first.
+            if match.found is Found.MISSING and at + 1 < len(self._keys):
+                at += 1
+            places = list(self._places(at, 3))
+            most = max((shared for shared, _, _ in places), default=-1)
+            closest = [(term, passage) for shared, term, passage in places if shared == most]
+            if most >= min(context, len(self._keys) - 1) and all(
+                _is_affirmative(passage, term) if adds else term.negation is Negation.DIRECT
+                for term, passage in closest
+            ):
+                return True
+        return False
+
+    def swaps(self, related: Mapping[str, tuple[str, ...]], context: int) -> bool:
+        """Whether a word stands where the sources have a `related` one, between `context` equal neighbours."""
+        return any(
+            other not in self._said and self._fit(at, other) >= max(context, self._fit(at, self._keys[at]) + 1)
+            for at, match in enumerate(self._matches)
+            if not match.term.negated
+            for other in related.get(match.term.key, ())
+            if other in self._index.affirmed
+        )
+
+    def displaces(self, *, names: bool) -> bool:
+        """Whether a name, or else a number or date, stands where the sources have another one."""
+        for at, match in enumerate(self._matches):
+            term = match.term
+            is_wanted = is_name(term) if names else not term.is_word
+            if not is_wanted or match.found in (Found.COMPUTED, Found.REWORDED):
+                continue
+            if self._fit(at, self._keys[at]) == min(2, len(self._keys) - 1):
+                continue
+            around = self._around(at, 2)
+            own = max((shared for shared, _, _ in self._places(at, 2)), default=0)
+            for passage in self._passages:
+                for n, rival in enumerate(passage.terms):
+                    if rival.value.kind is term.value.kind and rival.capital == names and rival.key not in self._said:
+                        shared = len(around.intersection(other.key for other in passage.terms[max(n - 2, 0) : n + 3]))
+                        if shared >= (own + 2 if names or match.key in passage.keys else max(own + 1, 2)):
+                            return True
+        return False
+
+    def _fit(self, at: int, key: str) -> int:
+        """How many of the claim's neighbours at this place stand beside `key` in the sources."""
+        pairs = [(before, key) for before in self._keys[max(at - 1, 0) : at]]
+        pairs += [(key, after) for after in self._keys[at + 1 : at + 2]]
+        return sum(pair in self._index.neighbours for pair in pairs)
+
+    def _around(self, at: int, reach: int) -> set[str]:
+        return set(self._keys[max(at - reach, 0) : at + reach + 1]) - {self._keys[at]}
+
+    def _places(self, at: int, reach: int) -> Iterator[tuple[int, Term, Passage]]:
+        """Where the passages have this word, and how many of the words around it they share."""
+        key, around = self._matches[at].key, self._around(at, reach)
+        for passage in self._passages:
+            if key in passage.keys:
+                found = [n for n, term in enumerate(passage.terms) if key == term.key or key in term.value.implies]
+                for n in found[:_MOST_PLACES]:
+                    near = passage.terms[max(n - reach, 0) : n + reach + 1]
+                    yield len(around.intersection(term.key for term in near)), passage.terms[n], passage
+
+
+def is_name(term: Term) -> bool:
+    """Whether a word has a capital that its place in the sentence does not explain."""
+    return term.capital and term.before not in ("", ":") and term.key not in known.COMMON
+
+
+def _is_affirmative(passage: Passage, about: Term) -> bool:
+    return not any(term.negation or term.key in _DENYING for term in passage.terms if term.clause == about.clause)
