@@ -55,7 +55,9 @@ class Gate:
 class Engine:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
-        self._gate = Gate([f"(?m){rule.gate or rule.pattern}" for rule in rules])
+        gates = [(index, gate) for index, rule in enumerate(rules) for gate in _gates(rule)]
+        self._owners = [index for index, _ in gates]
+        self._gate = Gate([f"(?m){gate}" for _, gate in gates])
 
     def warm(self) -> None:
         for rule in self._rules:
@@ -63,17 +65,23 @@ class Engine:
 
     def candidates(self, data: bytes) -> list[Rule]:
         """The rules that may find something in `data`."""
-        return [self._rules[index] for index in self._gate.fired(data)]
+        owners = dict.fromkeys(self._owners[index] for index in self._gate.fired(data))
+        return [self._rules[index] for index in owners]
+
+
+def _gates(rule: Rule) -> tuple[str, ...]:
+    return (rule.gate or rule.pattern,) if isinstance(rule.gate, str) else rule.gate
 
 
 def spans(rule: Rule, data: bytes) -> Iterator[Span]:
     """What `rule` finds in `data`, lazily."""
     pattern = compiled(rule.pattern)
     groups = range(1, pattern.groups + 1)
+    reached = 0
     for match in pattern.finditer(data):
         start, end = match.span(next((group for group in groups if match.start(group) >= 0), 0))
-        if start < end and (rule.check is None or rule.check(data, start, end)):
-            if rule.locate is None:
-                yield start, end
-            else:
-                yield from rule.locate(data, start, end)
+        # `locate` may reach past its candidate. Reading that stretch again would be quadratic.
+        if end > max(start, reached) and (rule.check is None or rule.check(data, start, end)):
+            for span in rule.locate(data, start, end) if rule.locate else [(start, end)]:
+                reached = span[1]
+                yield span

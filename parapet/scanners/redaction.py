@@ -11,6 +11,8 @@ from parapet.scanners.text import decode
 
 MARKER_START = b"[REDACTED:"
 _MARKER = re.compile(rb"\[REDACTED:([^\[\]\xff]+)\]")
+# UTF-8's continuation bytes stay, so that characters can still be counted.
+_HIDDEN = bytes(byte if 0x80 <= byte < 0xC0 else BARRIER[0] for byte in range(256))
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -39,7 +41,7 @@ def hide_markers(data: bytes, kinds: Container[str]) -> bytes:
     """
 
     def hidden(match: re.Match[bytes]) -> bytes:
-        return BARRIER * len(match[0]) if decode(match[1]) in kinds else match[0]
+        return match[0].translate(_HIDDEN) if decode(match[1]) in kinds else match[0]
 
     return _MARKER.sub(hidden, data)
 

@@ -20,8 +20,9 @@ class Rule(NamedTuple):
     #: The finding is the first group that took part in the match, or else the whole match.
     pattern: str
     #: A short pattern that matches wherever `pattern` does. All gates run in one pass, and `pattern`
-    #: only if its gate fired. Keep long counted repeats out of it. Empty means `pattern` itself.
-    gate: str = ""
+    #: only if its gate fired. Of several, one is enough; none means `pattern` itself. Gates are cheapest
+    #: when they begin with `\b` or a sign and have no long counted repeat.
+    gate: str | tuple[str, ...] = ""
     #: `check(data, start, end)` says whether `data[start:end]` is really a finding.
     check: Callable[[bytes, int, int], bool] | None = None
     #: `locate(data, start, end)` gives the findings in a candidate that may hold more or less than one.

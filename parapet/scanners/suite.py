@@ -21,6 +21,8 @@ from parapet.scanners.text import character_spans, encode, normalise, original_s
 MAX_CHARS = 32 * 2**20
 
 _RULE_MODULES = {"pii": "pii", "secrets": "secrets", "injection": "injection.rules"}
+# Run together, these two would multiply each other's states, and new text would be slow for a long time.
+_SHAPES, _PHRASES = frozenset({"pii", "secrets"}), frozenset({"injection"})
 _REDACTED_KEYS = frozenset({"pii", "secrets", "patterns"})
 _REDACTION_PASSES = 8
 _NOTHING: frozenset[str] = frozenset()
@@ -37,9 +39,8 @@ def _rules(key: str) -> Sequence[Rule]:
 
 
 @load_once
-def _engine(keys: frozenset[str]) -> Engine | None:
-    rules = [rule for key in sorted(keys) for rule in _rules(key)]
-    return Engine(rules) if rules else None
+def _engine(keys: frozenset[str]) -> Engine:
+    return Engine([rule for key in sorted(keys) for rule in _rules(key)])
 
 
 class Scanners:
@@ -63,12 +64,12 @@ class Scanners:
         self._pattern_names = frozenset(patterns or ())
         self._patterns = Patterns(patterns) if patterns else None
         self._plugins = [Plugin(scanner) for scanner in extra]
-        self._replaced_keys = _NOTHING
+        self._passes = [_SHAPES, _PHRASES]
         if injection != "rules":
             from parapet.scanners.injection import backend
 
             self._plugins.append(Plugin(backend(injection), only="injection"))
-            self._replaced_keys = frozenset({"injection"})
+            self._passes = [_SHAPES]
 
     def kinds(self, key: str) -> frozenset[str]:
         """Every kind that can be reported under `key`."""
@@ -82,7 +83,7 @@ class Scanners:
 
     def warm(self, keys: frozenset[str]) -> None:
         """Load and compile now what the first scan would."""
-        if engine := self._engine(keys):
+        for engine in self._engines(keys):
             engine.warm()
         if "pii" in keys:
             importlib.import_module("phonenumbers")
@@ -113,12 +114,12 @@ class Scanners:
 
     def find(self, text: str, keys: frozenset[str]) -> list[Finding]:
         """Every finding, in order of position. Findings of different kinds may overlap."""
-        _check_size(len(text))
+        _check_text(text)
         return self._find(text, keys)
 
-    def redact(self, text: str, *, label: str = "") -> str:
+    def redact(self, text: str, *, label: str = "", keys: frozenset[str] = _REDACTED_KEYS) -> str:
         """`text` with personal data, secrets and patterns replaced. It is read as `label: text`."""
-        _check_size(len(text))
+        _check_text(text)
         prefix = f"{label}: " if label else ""
         # Taking one finding out can lay bare another that was run together with it.
         for _ in range(_REDACTION_PASSES):
@@ -126,7 +127,7 @@ class Scanners:
                 Finding(
                     found.category, found.kind, max(0, found.start - len(prefix)), found.end - len(prefix)
                 )
-                for found in self._find(prefix + text, _REDACTED_KEYS)
+                for found in self._find(prefix + text, keys)
                 if found.end > len(prefix)
             ]
             if not findings:
@@ -160,8 +161,7 @@ class Scanners:
                     yield data, lead
 
     def _rule_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
-        engine = self._engine(keys)
-        rules = engine.candidates(data) if engine else ()
+        rules = [rule for engine in self._engines(keys) for rule in engine.candidates(data)]
         return [(rule.category, rule.kind, spans(rule, data)) for rule in rules]
 
     def _pattern_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
@@ -190,8 +190,8 @@ class Scanners:
             ):
                 yield finding
 
-    def _engine(self, keys: frozenset[str]) -> Engine | None:
-        return _engine(frozenset(keys) - self._replaced_keys)
+    def _engines(self, keys: frozenset[str]) -> list[Engine]:
+        return [_engine(wanted) for served in self._passes if (wanted := served & keys)]
 
     def _plugins_for(self, keys: frozenset[str]) -> list[Plugin]:
         return [plugin for plugin in self._plugins if not keys.isdisjoint(plugin.kinds)]
@@ -205,6 +205,12 @@ class Scanners:
     @functools.cached_property
     def _marker_kinds(self) -> frozenset[str]:
         return _NOTHING.union(*map(self.kinds, _REDACTED_KEYS))
+
+
+def _check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"the text to scan must be a str, not {type(text).__name__}")
+    _check_size(len(text))
 
 
 def _check_size(chars: int) -> None:

@@ -16,7 +16,8 @@ _ESCAPE = re.compile(
     r'\\\\{0,7}(?:[nrt"/]|u([dD][89abAB][0-9a-fA-F]{2})\\{1,8}u([dD][c-fC-F][0-9a-fA-F]{2})|u([0-9a-fA-F]{4}))'
 )
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
-_ASCII = bytes(range(128))
+_ASCII = bytes(range(0x80))
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 _INVISIBLE = (
     "00AD 034F 061C 115F-1160 17B4-17B5 180B-180F 200B-200F 202A-202E 2060-206F 3164 FE00-FE0F FEFF FFA0 "
@@ -73,9 +74,6 @@ def character_spans(data: bytes, spans: list[Span]) -> list[Span]:
     return [(characters[start], characters[end]) for start, end in spans]
 
 
-_CONTINUATIONS = bytes(range(0x80, 0xC0))
-
-
 def _unescape(text: str) -> str:
     return _ESCAPE.sub(_unescaped, text) if "\\" in text else text
 
@@ -95,7 +93,15 @@ def _fold(text: str) -> str:
 def _unusual(text: str) -> Iterable[str]:
     if text.isascii():
         return ()
-    return _folds().keys() & set(decode(encode(text).translate(None, _ASCII)))
+    beyond_ascii = decode(encode(text).translate(None, _ASCII))
+    return _folds().keys() & {match[0] for match in _maybe_unusual().finditer(beyond_ascii)}
+
+
+@functools.cache
+def _maybe_unusual() -> re.Pattern[str]:
+    # `re` has a bitmap for the basic plane only, and would try each range beyond it in turn.
+    basic = "".join(char for char in _folds() if char <= "\uffff")
+    return re.compile(f"[{basic}\U00010000-\U0010ffff]")
 
 
 def _characters(ranges: str) -> Iterator[str]:

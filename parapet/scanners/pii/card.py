@@ -29,11 +29,13 @@ _CUE = re.compile(
     r"card(?!i)|\b(?:cc|ccn|pan|visa|amex|maestro|discover|diners|jcb|unionpay|credit|debit|cv[vc]|kart[aąyęi]"
     r"|cartes?|carta|cartão|tarjeta)\b|karte|kaart|карт|カード|卡|카드"
 )
+_CUE_ATTACHED = re.compile(rf"(?:{_CUE.pattern})[ -]?\Z")
 _LAYOUT = re.compile(
-    rb"(?<!\d)(?=(\d{12,19}|\d{4}( - |  |[ .\t-])(?:\d{6}\2\d{4,5}|\d{4}\2\d{4}(?:\2\d{1,4})?))(?!\d)(\2\d{3}\b)?)"
+    rb"(?<!\d)(?=(\d{12,19}|\d{4}( - |  |[ .\t-])(?:\d{6}\2\d{4,5}|\d{4}\2\d{4}(?:\2\d{1,4})?))"
+    rb"(?!\d)(\2\d{3}\b)?)"
 )
 _EXPIRY = re.compile(rb"[-/]\d\d/\d\d")
-_IN_IBAN = re.compile(rb"\b[A-Za-z]{2}\d\d(?: [A-Z0-9]{4})* \Z")
+_CARD_SHAPED = re.compile(rb"\b\d{4}\W{0,3}(?:\d{6}\W{1,3}\d{4,5}|\d{4}\W{0,3}\d{4}\W{0,3}\d{4})\b")
 _LETTERS = re.compile(rb"[A-Za-z\x80-\xff]")
 _NEIGHBOURHOOD = 200
 
@@ -55,16 +57,17 @@ def _locate(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 def _is_card(data: bytes, start: int, end: int, *, usual_layout: bool = True) -> bool:
     number = compact(data[start:end])
-    if not _ANY_ISSUER.fullmatch(number) or not luhn(number) or context.continues_before(data, start):
+    if not _ANY_ISSUER.fullmatch(number) or not luhn(number):
+        return False
+    lead = context.before(data, start)
+    if context.continues_before(data, start) and not _CUE_ATTACHED.search(lead):
         return False
     if context.continues_after(data, end) and not _EXPIRY.match(data, end):
         return False
-    if _IN_IBAN.search(data[max(0, start - 24) : start]) or data[start - 1 : start] == b"+":
+    if context.continues_an_iban(data, start) or data[start - 1 : start] == b"+":
         return False
-    lead = context.before(data, start)
-    is_identifier = len(number) == end - start and context.names_an_identifier(lead)
-    if is_identifier:
-        return bool(_COMMON.fullmatch(number) and _CUE.search(lead[-20:]))
+    if len(number) == end - start and context.names_an_identifier(lead):
+        return bool(_COMMON.fullmatch(number) and _CUE.search(lead.rpartition(",")[2]))
     if len(number) == 19 and end - start > 19 and luhn(number[:16]):
         return False  # A card and its security code: the shorter reading is tried next.
     if _CUE.search(lead) or _CUE.search(context.after(data, end)):
@@ -77,13 +80,13 @@ def _is_among_other_numbers(data: bytes, start: int, end: int) -> bool:
     left = data[max(0, start - _NEIGHBOURHOOD) : start].rpartition(BARRIER)[2]
     right = data[end : end + _NEIGHBOURHOOD].partition(BARRIER)[0]
     written = data[start:end]
-    shape = re.compile(rb"\b%s\b" % re.sub(rb"\d", rb"\\d", re.escape(written)))
     if written.isdigit() or b"-" in written:
+        shape = re.compile(rb"\b%s\b" % re.sub(rb"\d", rb"\\d", re.escape(written)))
         valid = [luhn(compact(other)) for other in shape.findall(left + BARRIER + right)]
         return valid.count(False) >= max(2, valid.count(True) + 1)
     figures = _LETTERS.split(left)[-1] + BARRIER + _LETTERS.split(right)[0]
-    figures = shape.sub(lambda other: b"" if luhn(compact(other[0])) else other[0], figures)
-    return len(re.findall(rb"\b\d{3,}\b", figures)) >= 4
+    figures = _CARD_SHAPED.sub(lambda other: b"" if luhn(compact(other[0])) else other[0], figures)
+    return len(re.findall(rb"\b\d{3,}\b", figures)) >= 3
 
 
-RULES = (Rule("pii", "credit_card", r"\d(?:(?: - |  |[ .\t-])?\d){11,}", locate=_locate),)
+RULES = (Rule("pii", "credit_card", r"\d{4}(?:(?: - |  |[ .\t-])?\d){8,}|\d(?: \d){11,}", locate=_locate),)

@@ -19,7 +19,8 @@ def _weighted(digits: str, weights: Iterable[int]) -> int:
 
 
 def luhn(number: str) -> bool:
-    return sum(map(int, number[::-2] + number[-2::-2].translate(_DOUBLED))) % 10 == 0
+    digits = number[::-2] + number[-2::-2].translate(_DOUBLED)
+    return (sum(digits.encode()) - ord("0") * len(digits)) % 10 == 0
 
 
 def iban(number: str) -> bool:

@@ -31,12 +31,13 @@ _COUNTRIES_BY_LENGTH = {
 }
 _LENGTHS = {code: length for length, codes in _COUNTRIES_BY_LENGTH.items() for code in codes.split()}
 _START = rf"\b(?i:{'|'.join(_LENGTHS)}) ?\d\d"
+_GATE = r"\b[A-Za-z]{2} ?\d\d(?:[\s-]{0,2}(?:[A-Za-z0-9]{4}[\s-]{0,2}[A-Za-z0-9]{2}\d|[A-Z]{4}|\d{3}))"
 
 
 def _locate(data: bytes, start: int, _end: int) -> Iterator[Span]:
     length = _LENGTHS[data[start : start + 2].decode().upper()]
-    match = re.compile(rb"(?:\s{0,2}-?[A-Za-z0-9]){%d}\b" % length).match(data, start)
-    if match and not context.continues_before(data, start) and checksums.iban(checksums.compact(match[0])):
+    match = re.compile(rb"(?:[\s-]{0,2}[A-Za-z0-9]){%d}\b" % length).match(data, start)
+    if match and checksums.iban(checksums.compact(match[0])):
         yield match.span()
 
 
@@ -51,7 +52,7 @@ def _is_polish_account(data: bytes, start: int, end: int) -> bool:
 
 
 RULES = (
-    Rule("pii", "iban", _START, gate=_START + r"\s{0,2}-?[A-Za-z0-9]{3}", locate=_locate),
+    Rule("pii", "iban", _START, gate=_GATE, locate=_locate),
     Rule(
         "pii",
         "iban",

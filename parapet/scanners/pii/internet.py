@@ -20,7 +20,7 @@ _NOT_A_DOMAIN = re.compile(
     rb"|timer|shape|weight)\Z|\Agit@|@\d+\.\d+\.(?:\d|x\Z)",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(rb"://[^\s/@,;\"'?]*\Z")
+_URL_USER = re.compile(rb"://[^\s/,;|\"'?]*\Z")
 _STRING_PREFIX = re.compile(rb"[bfru]'")
 
 
@@ -55,13 +55,13 @@ def _is_ipv4(data: bytes, start: int, end: int) -> bool:
         return False
     if data[max(0, start - 1) : start].isalpha() or data[end : end + 1].isalpha():
         return False
-    lead = context.before(data, start, 40)
-    if _VERSION_CUE.search(lead) and not (first, second) == (192, 168):
+    lead = context.before(data, start)
+    if _VERSION_CUE.search(lead) and (first, second) != (192, 168):
         return False
     if _ADDRESS_CUE.search(lead) or _PORT.match(data, end) or data[start:end] in _RESOLVERS:
         return True
     is_part_of_name = _PRODUCT.search(data[max(0, start - 20) : start]) or re.search(r"[a-z]-\Z", lead)
-    reads_as_version = first <= 20 and second <= 30 and first != 10
+    reads_as_version = second <= 30 and (first <= 30 if "version" in lead else first <= 20 and first != 10)
     return not is_part_of_name and not reads_as_version
 
 
@@ -72,8 +72,9 @@ def _locate_ipv6(data: bytes, start: int, end: int) -> Iterator[Span]:
         start = data.index(b":", start) + 1  # The match began in a label, as in `source:2001:db8::1`.
     written = data[start:end].decode()
     groups = [group for group in written.split(":") if group]
-    # Slices, times and hardware addresses have colons too, but no group of four with a digit in it.
-    if len(groups) < 2 or len(groups[0]) != 4 or groups[0].isalpha():
+    # Slices, times and hardware addresses have colons too, but their groups are few or short.
+    telling = groups if len(groups) > 4 else groups[:1]
+    if len(groups) < 2 or not any(len(group) == 4 and not group.isalpha() for group in telling):
         return
     try:
         address = ipaddress.IPv6Address(written)
@@ -90,7 +91,7 @@ RULES = (
         "pii",
         "ip_address",
         r"[[:xdigit:]]{0,4}(?::[[:xdigit:]]{0,4})+:[[:xdigit:]]{1,4}",
-        gate=r"[[:xdigit:]]::[[:xdigit:]]|(?::[[:xdigit:]]{1,4}){7}",
+        gate=("::[[:xdigit:]]", "(?::[[:xdigit:]]{1,4}){7}"),
         locate=_locate_ipv6,
     ),
 )

@@ -23,14 +23,19 @@ def _rules(
     kind: str, is_valid: Callable[[str], bool], *, names: str = "", number: str = "", distinctive: str = ""
 ) -> Iterator[Rule]:
     def check(data: bytes, start: int, end: int) -> bool:
-        return context.stands_alone(data, start, end) and is_valid(checksums.compact(data[start:end]))
+        return not context.continues_after(data, end) and is_valid(checksums.compact(data[start:end]))
 
     def check_unnamed(data: bytes, start: int, end: int) -> bool:
-        return check(data, start, end) and not context.names_an_identifier(context.before(data, start))
+        return (
+            check(data, start, end)
+            and not context.continues_before(data, start)
+            and not context.names_a_reference(context.before(data, start))
+        )
 
     if names:
-        name = rf"(?:\b|_)(?i:{names})(?:\b|_|N[ou])"
-        yield Rule("pii", kind, rf"{name}[^\d,;]{{0,32}}?({number})", gate=name, check=check)
+        name = rf"(?i:{names})(?:\b|_|N[ou])"
+        pattern = rf"(?:\b|_){name}(?:[^\d,;]{{0,32}}?[^\w,;])??({number})"
+        yield Rule("pii", kind, pattern, gate=(rf"\b{name}", f"_{name}"), check=check)
     if distinctive:
         yield Rule("pii", kind, rf"\b{distinctive}\b", check=check_unnamed)
 

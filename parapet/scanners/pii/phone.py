@@ -6,17 +6,23 @@ import re
 from collections.abc import Iterator
 
 from parapet.scanners import context
+from parapet.scanners.engine import compiled
 from parapet.scanners.pii.checksums import compact
 from parapet.scanners.rule import Rule, Span
 
 _GROUP_END = re.compile(rb"\d(?!\d)")
 _EXTENSION = re.compile(rb" ?(?:x|ext\.? ?)\d{1,6}\b", re.IGNORECASE)
 _NORTH_AMERICAN = re.compile(
-    rb"(?:(?:00)?1[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]?|[2-9]\d\d([.-])\d{3}\1|[2-9]\d\d \d{3}-)\d{4}(?![.-]?\d)"
+    rb"(?:(?:00)?1[ .-]?)?"
+    rb"(?:\(\d{3}\)[ -]?\d{3}[ .-]?|[2-9]\d\d([.-])\d{3}\1|[2-9]\d\d \d{3}-)\d{4}(?![.-]?\d)"
 )
+# A number with a layout of its own may follow another figure, such as a postcode.
+_LATER_NUMBER = re.compile(rb"(?<= )" + _NORTH_AMERICAN.pattern)
+_DIALLED_ABROAD = re.compile(rb"00[1-9]\d{0,2}[ -]")
 _OTHER_LAYOUTS = re.compile(
-    rb"0[1-9]\d{0,3}([ -])\d{3,4}\1\d{3,4}|0[1-9]\d{1,2}[ -]\d{2,3} \d\d \d\d|0[1-9](?:\.\d\d){4}"
-    rb"|07\d{3} \d{6}|\(0?[1-9]\d{0,3}\) ?\d{3,5}[ -]\d{3,4}"
+    rb"(?!\d{4}.\d{4}.\d{4})0[1-9]\d{0,3}([ -])\d{3,4}\1\d{3,4}"
+    rb"|0[1-9]\d{1,2}-\d{2,3} \d\d \d\d|0[1-9](?:\.\d\d){4}"
+    rb"|07\d{3} \d{6}|\(0[1-9]\d{0,3}\) ?\d{3,4}[ -]?\d{3,4}|\([1-9]\d\) ?\d{4,5}-\d{4}"
 )
 _SOMETHING_ELSE = re.compile(
     rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?: .*)?|\d\d?([./-])\d\d?\2(?:19|20)\d\d(?: .*)?"  # Dates
@@ -26,70 +32,72 @@ _SOMETHING_ELSE = re.compile(
 
 _NOUN = (
     r"\b(?:(?:tele|cell)?phones?|phoneno|phonenumber|tel|mobile|mob|fax|landline|hotline|helpline|whats ?app"
-    r"|msisdn|tel[eé]fon\w*|téléphone|portable|telefoon\w*|tlf|celular|cellulare|m[oó]vil|handy(?:nummer)?"
-    r"|rufnummer|mobil(?:nummer)?|komórk\w*|тел(?:ефон\w*)?"
-    r"|(?:my|his|her|their|our|contact|cell|callback|home|work|office|direct) (?:new )?(?:number|no))\b"
-    r"|電話|电话|手机|手機|携帯|전화|휴대폰|هاتف|फ़ोन|फोन"
+    r"|msisdn|t[eé]l[eé](?:f|ph)on\w*|telefoon\w*|tlf|celular|cellulare|m[oó]vil|handy(?:nummer)?|rufnummer"
+    r"|mobil(?:nummer)?|komórk\w*|sms"
+    r"|(?:my|his|her|their|our|contact|cell|callback|home|work|office|direct) (?:new )?number)\b"
+    r"|телефон|тел[.: ]|電話|电话|手机|手機|携帯|전화|휴대폰|هاتف|फ़ोन|फोन"
 )
 _VERB = (
-    r"\b(?:call(?:s|ed|ing)?|ring|dial(?:l?ed)?|text(?:s|ed)?|sms|messages?|reach(?:ed|able)?|contact(?:ed)?"
-    r"|answer(?:s|ing)?|ll[aá]m\w+|appel\w+|anrufen|erreich\w+|chiam\w+|ligue|zadzwoń|звони\w*|позвони\w*)"
+    r"\b(?:call(?:s|ed|ing)?|ring|rang|dial(?:l?ed)?|text(?:s|ed)?|messages?|reach(?:ed|able)?|contact(?:ed)?"
+    r"|answer(?:s|ing)?|voicemail|ll[aá]m\w+|appel[\w-]+|ruf|rufen|erreich\w+|chiam\w+|ligue|zadzwoń)"
 )
 _LINE = r"(?:office|desk|home|work|cell|mobile|fax|phone|tel)"
-_CUE_BEFORE = re.compile(
-    rf"(?:{_NOUN})(?P<gap>[^\d,;{{}}!$€£\n]{{0,32}}\n?\W{{0,8}})\Z"
-    rf"|{_VERB}(?: [^\W\d]+){{0,3}} (?:at|on|to|from|via|al|au|unter|pod|me|us|him|her|(?:my|this) [a-z]+):? \Z"
-    r"|\b(?:call|ring|dial|text|sms) \Z"
-    rf"|\b(?:{_LINE}|contact|ph)\W{{0,2}}:\W{{0,3}}\Z"
+_CUE_BEFORE = (
+    rf"(?:(?:{_NOUN})([^\d,;{{}}!$€£\n]{{0,32}}\n?\W{{0,8}})"
+    rf"|{_VERB}(?: [a-z'.]+){{0,3}} (?:at|on|to|from|via|al|au|unter|pod|me|us|him|her|(?:my|this) [a-z]+):? "
+    r"|\b(?:call|called|ring|dial|text) "
+    rf"|\b(?:{_LINE}|contact|ph)\W{{0,2}}:\W{{0,3}})\z"
 )
+_CUE_ATTACHED = re.compile(rf"\b(?:{_LINE}|ph)[ -]?\Z")
 _CUE_AFTER = re.compile(rf" ?[(-]? ?{_LINE}\b(?! ?[a-z:=])| is my (?:\w+ )?(?:number|phone|mobile|cell)\b")
 _NOT_THE_NUMBER = re.compile(
-    r"\. |\b(?:ids?|price|costs?|sold|sales|users|subscribers|serial|imei|order|model|pin|code|\w+ed at)\b"
+    rb"[a-z]{3}\. [a-z]|\b(?:ids?|price|costs?|sold|sales|users|subscribers|serial|imei|order|model|pin|code"
+    rb"|count|(?:cre|upd)ated|verified at)\b"
 )
-_LIST_JOINT = re.compile(r"(?:[+(]?\d[\d ().-]{5,18}\d\W{0,2}(?:,|/| or| and|;) ?\W?)+\Z")
+_EARLIER_NUMBERS = re.compile(r"(?:[+(]?\d[\d ().-]{5,18}\d\W{0,2}(?:,|/| or| and|;) ?\W?)+\Z")
+# What a run of digit groups takes in from the sentence around it: "(24 hours)", "9am", "10:30".
+_STRAY_END = re.compile(rb" ?\(\d[^)]*\Z")
+_STRAY_GROUP = re.compile(rb" \d\d?(?:[a-wyz%]|:\d)")
 
 
 def _locate(data: bytes, start: int, end: int) -> Iterator[Span]:
     """The phone numbers in a run of digit groups."""
+    if data[start] == ord("(") and b")" not in data[start : min(end, start + 8)]:
+        start += 1
+    tail = max(start + 1, end - 20)
+    if stray := _STRAY_END.search(data, tail, end) or _STRAY_GROUP.search(data, end - 3, end + 2):
+        end = stray.start()
+    is_joined = context.continues_before(data, start)
+    if is_joined and _NORTH_AMERICAN.match(data, start, end):
+        is_joined = not _CUE_ATTACHED.search(context.before(data, start))
     while start < end:
-        stop = _number_end(data, start, end)
-        if not stop:
-            # A number may follow another figure, such as a postcode, if it has a mark of its own.
-            later = _NORTH_AMERICAN.search(data, start + 1, end)
-            while later and data[later.start() - 1] != ord(" "):
-                later = _NORTH_AMERICAN.search(data, later.end(), end)
-            if not later:
-                return
+        if stop := _number_end(data, start, end, is_joined=is_joined):
+            extension = _EXTENSION.match(data, stop)
+            if extension or not context.continues_after(data, stop):
+                yield start, extension.end() if extension else stop
+            start = stop + 1
+        elif later := _LATER_NUMBER.search(data, start + 1, end):
             start = later.start()
-            continue
-        extension = _EXTENSION.match(data, stop)
-        if extension or not context.continues_after(data, stop):
-            yield start, extension.end() if extension else stop
-        start = stop + 1
+        else:
+            return
+        is_joined = False
 
 
-def _number_end(data: bytes, start: int, end: int) -> int | None:
-    if data[start] == ord("+"):
+def _number_end(data: bytes, start: int, end: int, *, is_joined: bool) -> int | None:
+    if b"+" in data[start : start + 2]:
         return _international_end(data, start, end)
-    if context.continues_before(data, start):
+    if is_joined:
         return None
-    if match := _NORTH_AMERICAN.match(data, start, end):
-        lead = context.before(data, start)
-        return match.end() if not context.names_an_identifier(lead) or _is_cued(data, start, end) else None
+    if match := _NORTH_AMERICAN.match(data, start, end) or _OTHER_LAYOUTS.fullmatch(data, start, end):
+        is_reference = context.names_a_reference(context.before(data, start))
+        if len(compact(match[0])) >= 10 and not is_reference and not context.continues_an_iban(data, start):
+            return match.end()
     if end - start > 24:
         return None
     written = data[start:end]
-    digits = len(compact(written))
-    if (
-        not 7 <= digits <= 15
-        or _SOMETHING_ELSE.fullmatch(written)
-        or written.count(b"(") != written.count(b")")
-    ):
+    if not 7 <= len(compact(written)) <= 15 or _SOMETHING_ELSE.fullmatch(written):
         return None
-    if 10 <= digits <= 11 and _OTHER_LAYOUTS.fullmatch(written):
-        if not context.names_an_identifier(context.before(data, start)):
-            return end
-    if written.startswith(b"00") and not written.isdigit() and _validity(b"+" + written[2:]) == _VALID:
+    if _DIALLED_ABROAD.match(written) and _validity(b"+" + written[2:]) == _VALID:
         return end
     return end if _is_cued(data, start, end) else None
 
@@ -135,9 +143,11 @@ def _validity(written: bytes) -> int:
 
 
 def _is_cued(data: bytes, start: int, end: int) -> bool:
-    lead = _LIST_JOINT.sub("", context.before(data, start, 80))
-    cue = _CUE_BEFORE.search(lead[-56:])
-    if cue and not _NOT_THE_NUMBER.search(cue["gap"] or ""):
+    lead = context.before(data, start, 80)
+    if lead.rstrip(" \"'").endswith((",", "/", ";", " or", " and")):
+        lead = _EARLIER_NUMBERS.sub("", lead)
+    cue = compiled(_CUE_BEFORE).search(lead.encode())
+    if cue and not _NOT_THE_NUMBER.search(cue[1] or b""):
         return True
     return bool(_CUE_AFTER.match(context.after(data, end)))
 
@@ -146,7 +156,8 @@ RULES = (
     Rule(
         "pii",
         "phone",
-        r"(?:\+\(?|\()?\d(?:(?:\) ?-?| ?\(|[ ./-])?\d){6,}",
+        r"(?:\+\(?|\(\+?)?\d(?:(?:\) ?-?| ?\(|[ ./-])?\d){6,}",
+        gate=r"\d(?:(?:\) ?-?| ?\(|[ ./-])?\d){6}",
         locate=_locate,
     ),
 )

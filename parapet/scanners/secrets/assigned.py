@@ -18,14 +18,15 @@ _PASSWORD = (
 )
 _CREDENTIAL = (
     r"(?i:secret|token|credentials?"
-    r"|(?:api|app|access|secret|private|auth|signing|encryption|master|license|subscription)[ _-]?key(?:_base)?"
-    r"|(?-i:_KEY))"
+    r"|(?:api|app|access|secret|private|auth|signing|encryption|master|license|subscription)"
+    r"[ _-]?key(?:_base)?|(?-i:_KEY))"
 )
 _ASSIGN = r"""(?:["'`*\]]{0,2}[ \t]{0,8}(?::=|=>|: ?str ?=|[:=])\*{0,2}[ \t]{0,8}|>| (?:is|was|to):? )"""
-_SECRET_CHARS = r"[\w+/.~-]"
+_SECRET_CHARS = r"[\w+/.~%-]"
+_BARE_SECRET = rf"{_SECRET_CHARS}{{15,}}[\w+/-]=*"
 
 _REFERENCE = re.compile(
-    rb"\$\{|\$\(|\$[A-Za-z_]+\Z|\$[A-Z_0-9]+\Z|\{\{|\{[\w.\[\]'\"]*\}|<.*>|%\(|%s\Z|%\w+%\Z|#\{|\[.*\]\Z"
+    rb"\$\{|\$\(|\$[A-Za-z_]+\Z|\$[A-Z_0-9]+\Z|\{\{|\{[\w.\[\]'\"]*\}|<.*>|%\(|%s|\+\w+\+|%\w+%\Z|#\{|\[.*\]\Z"
     rb"|(?:~|\.{1,2})?/[\w.-]+(?:/|\Z)|[A-Z]:\\|https?://|arn:|op://|vault:|\$(?:2[aby]|argon2\w+|[156y])\$"
 )
 _PLACEHOLDER = re.compile(
@@ -35,25 +36,32 @@ _PLACEHOLDER = re.compile(
 )
 # What stands after `password:` in schemas, forms and messages.
 _ORDINARY = re.compile(
-    rb"(?:my|the|new|old|user|db|confirm)?[_ -]?pass(?:word|wd|phrase)?|[a-z_]*_pass(?:word)?|secret|string|str"
+    rb"(?:my|the|new|old|user|db|confirm)?[_ -]?pass(?:word|wd|phrase)?|[a-z_]*_pass(?:word)?"
+    rb"|confirm|passwort|pwd|token|string|str"
     rb"|text|bytes|none|null|nil|true|false|undefined|empty|blank|hidden|unknown|varchar|boolean|integer|number"
     rb"|optional|invalid|incorrect|correct|missing|wrong|strong|forgotten|mandatory|default|unset|reset|[a-z]+ed"
     rb"|sha-?\d+|md5|base64|utf-?8|argon2\w*|pbkdf2\w*|[bs]crypt|aes-?\d+|\d+[+-]\d*|\d+-[a-z]+",
     re.IGNORECASE,
 )
 _CODE = re.compile(
-    rb"[A-Za-z_$][\w$]*(?:(?:\.|->|::|\?\.)[A-Za-z_]\w*)*[(\[]|[A-Za-z_$]\w*(?:\.[A-Za-z_]\w*)+!?\Z"
+    rb"\(?[A-Za-z_$][\w$]*(?:(?:\.|->|::|\?\.)[A-Za-z_]\w*)*[(\[]|[A-Za-z_$]\w*(?:\.[A-Za-z_]\w*)+!?\Z"
 )
+# A quote inside the value has lost its backslash by now, so a closing quote is known by what follows it.
 _PASSWORD_VALUE = re.compile(
-    rb"""[bu]?(?:"([^"\n\xff]{1,256})"|'([^'\n\xff]{1,256})'|`([^`\n\xff]{1,256})`)|["']?([^\s\xff]{1,256})"""
+    rb"""[bu]?(["'`])(?P<quoted>[^\n\xff]{0,256}?)\1(?![\w!@#$%^&*])|["']?(?P<bare>[^\s\xff]{1,256})"""
 )
-_NEXT_FIELD = re.compile(rb"""[&;,][\w ]+=|</|["'],|[.,;)}\]"']+\Z""")
+_REST_OF_WORD = re.compile(rb"""[^\s\xff"']*""")
+_PHRASE = re.compile(rb"[\w!?.-]+(?: [\w!?.-]+)+")
+_NEXT_FIELD = re.compile(rb"""[&;,][\w ]+=|</|["'],|[.,;:)}\]"']+\Z""")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]+=*")
 _MIXED = re.compile(rb"\d|[!@#$%^&*+=?~]\w|\w[!@#$%^&*]")
 _LINE_END = re.compile(rb"[ \t]*(?:[\r\n;]|\Z)")
 _MESSAGE = re.compile(rb"(?i)pass|\b(?:is|must|be|enter|not|the|a|at|of|de|to)\b")
 _NOT_A_CREDENTIAL = re.compile(
-    r"(?:page|next|continuation|pagination|cursor|sync|idempotency|public|publishable|cache|partition|primary"
-    r"|foreign|sort|object|routing|client request|resume) ?(?:token|key)\W*\Z"
+    r"(?:page|next|continuation|pagination|cursor|sync|idempotency|public|public key|update|publishable"
+    r"|cache|partition|primary|foreign|sort|object|routing|client|request|resume|change|lock|export|task)"
+    r" ?(?:token|key)\W*(?:is )?\Z"
+    r"|:(?:secret|token):\Z|::[\w ]*\W*\Z"  # Part of a resource's name.
 )
 
 
@@ -70,24 +78,25 @@ def _locate_password(data: bytes, name_start: int, start: int) -> Iterator[Span]
     match = _PASSWORD_VALUE.match(data, start)
     if not match:
         return
-    quoted = match[4] is None
-    value, value_start = match[match.lastindex or 0], match.start(match.lastindex or 0)
-    if not quoted and (field := _NEXT_FIELD.search(value)):
+    group = "bare" if match["quoted"] is None else "quoted"
+    value, value_start = match[group], match.start(group)
+    if group == "bare" and (field := _NEXT_FIELD.search(value)):
         value = value[: field.start()]
     end = value_start + len(value)
-    if len(value) < 4 or _stands_for_a_secret(value) or (not quoted and _REFERENCE.match(match[4])):
+    if len(value) < 4 or _stands_for_a_secret(value) or _REFERENCE.match(match[group]):
         return
-    if quoted:
-        is_password = b" " not in value or not (_MESSAGE.search(value) or value.strip() != value)
-    else:
+    if group == "bare":
         is_password = _reads_as_password(value, data[name_start:start], bool(_LINE_END.match(data, end)))
+    else:
+        is_password = b" " not in value or bool(_PHRASE.fullmatch(value) and not _MESSAGE.search(value))
     if is_password and not _is_vendor_token(value):
-        yield value_start, end
+        rest = _REST_OF_WORD.match(data, end) if len(value) == 256 else None
+        yield value_start, rest.end() if rest else end
 
 
 def _reads_as_password(value: bytes, label: bytes, ends_line: bool) -> bool:
     """Without quotes, a value may as well be a variable or the next word of a sentence."""
-    if _CODE.match(value) or not value.isascii() and not re.search(rb"\d", value):
+    if _CODE.match(value) or not (value.isascii() or re.search(rb"\d", value)):
         return False
     if label.endswith(b">") and not label.endswith(b"=>"):
         return b"<" not in value and len(value) >= 6 and bool(_MIXED.search(value))
@@ -103,18 +112,22 @@ def _reads_as_password(value: bytes, label: bytes, ends_line: bool) -> bool:
 
 def _is_credential(data: bytes, start: int, end: int) -> bool:
     value = data[start:end]
-    if _PLACEHOLDER.search(value) or _CODE.match(data[start : end + 1].rstrip(b"\"' \n,;)")):
+    is_reference = _REFERENCE.match(value) and not _BASE64.fullmatch(value)
+    if is_reference or _PLACEHOLDER.search(value) or data[end : end + 1] in (b"(", b"["):
         return False
-    if not _looks_random(value) or value.startswith((b"0x", b"pk_", b"./", b"~/")):
+    if not _looks_random(value) or value.startswith((b"0x", b"pk_")):
         return False
     return not _NOT_A_CREDENTIAL.search(context.before(data, start, 40)) and not _is_vendor_token(value)
 
 
 def _looks_random(value: bytes) -> bool:
     """Names and paths are made of words. Keys keep changing between digits and cases."""
-    runs = len(re.findall(rb"\d+|[A-Z]?[a-z]+|[A-Z]+", value))
-    words = len(re.findall(rb"[A-Za-z0-9]+", value))
-    return (runs - words) * 6 >= len(value) or (runs > words and bool(re.search(rb"\d{3}", value)))
+    changes = len(re.findall(rb"\d+|[A-Z]?[a-z]+|[A-Z]+", value)) - len(re.findall(rb"[A-Za-z0-9]+", value))
+    if not re.search(rb"\d", value):
+        return changes * 3 >= len(value)
+    return changes * 6 >= len(value) or (
+        changes > 0 and b"." not in value and bool(re.search(rb"\d{3}", value))
+    )
 
 
 def _is_url_password(data: bytes, start: int, end: int) -> bool:
@@ -146,7 +159,12 @@ _AWS_ID = r"\b(?:AKIA|ASIA)[A-Z0-9]{16}"
 _AWS_SECRET = r"([A-Za-z0-9+/]{40})(?:[^\w+/=]|$)"
 
 RULES = (
-    Rule("secret", "password", _PASSWORD + _ASSIGN + r"|--password ", locate=_locate_password),
+    Rule(
+        "secret",
+        "password",
+        rf"{_PASSWORD}(?:{_ASSIGN}| for(?: [\w@.'-]+){{1,4}}?(?: is:?|:) )|--password ",
+        locate=_locate_password,
+    ),
     Rule(
         "secret",
         "url_password",
@@ -157,14 +175,14 @@ RULES = (
     Rule(
         "secret",
         "api_key",
-        rf"""{_CREDENTIAL}{_ASSIGN}["'`]?({_SECRET_CHARS}{{15,}}[\w+/-]=*)""",
-        gate=rf"""{_CREDENTIAL}{_ASSIGN}["'`]?{_SECRET_CHARS}{{12}}""",
+        rf"""{_CREDENTIAL}{_ASSIGN}(?:"([!#-~]{{16,512}})"|'([!-&(-~]{{16,512}})'|["'`]?({_BARE_SECRET}))""",
+        gate=rf"""{_CREDENTIAL}{_ASSIGN}(?:["'`][!-~]{{12}}|{_SECRET_CHARS}{{12}})""",
         check=_is_generic_credential,
     ),
     Rule(
         "secret",
         "bearer_token",
-        rf"\b(?:[Bb]earer|(?i:authorization)\W{{1,4}}[Tt]oken) ({_SECRET_CHARS}{{15,}}[\w+/-]=*)",
+        rf"\b(?:[Bb]earer|(?i:authorization)\W{{1,4}}[Tt]oken) ({_BARE_SECRET})",
         gate=rf"(?:earer|oken) {_SECRET_CHARS}{{16}}",
         check=_is_credential,
     ),

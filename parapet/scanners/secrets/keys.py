@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from parapet.scanners.rule import Rule, Span
 
 _ARMOUR = r"-{4,5} ?%s [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
-_HEADERS = rb"(?:\s*(?:Proc-Type|DEK-Info|Version|Comment): [^\n\xff]{0,120})*+"
+_HEADERS = rb"(?:\s*(?:Proc-Type|DEK-Info|Version|Comment): [^\n\xff]{0,120}){0,8}+"
 # Between the lines may stand white space, or the quotes and signs of source code and quoted mail.
 _WHOLE = re.compile(_HEADERS + rb"[A-Za-z0-9+/=\s\"',>#\\.]{8,}+" + (_ARMOUR % "END").encode())
 _CUT_SHORT = re.compile(_HEADERS + rb"(?:\s*+[A-Za-z0-9+/=]{16,}+)+(?:\r?\n[A-Za-z0-9+/=]+(?=\r?\n|\Z))?")

@@ -25,8 +25,8 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("digitalocean_token", rf"do[por]_v1_{_HEX}{{64,}}"),
     (
         "doppler_token",
-        rf"dp\.(?:pt|st|sa|ct|scim|audit)\.(?:[\w-]{{2,35}}\.)?{_ALNUM}{{40,}}",
-        r"\bdp\.[psca]",
+        rf"dp\.(?:pt|st|sa|said|ct|scim|audit)\.(?:[\w-]{{2,35}}\.)?{_ALNUM}{{40,}}",
+        r"dp\.[psca]",
     ),
     ("dynatrace_token", r"dt0[a-z]\d\d\.[A-Za-z0-9]{24}\.[A-Za-z0-9]{64}"),
     ("flyio_token", rf"fo1_{_URL64}{{43,}}"),
@@ -72,6 +72,7 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("circleci_token", r"CCI(?:PAT|PRJ)_\w{50,}"),
     ("docker_token", rf"dckr_[po]at_{_URL64}{{27,}}"),
     ("github_token", rf"gh[pousr]_{_ALNUM}{{30,}}"),
+    ("github_token", rf"ghs_\d+_{_URL64}{{10,}}\.{_URL64}+\.{_URL64}+"),
     ("github_token", r"github_pat_\w{36,}"),
     (
         "gitlab_token",
@@ -90,12 +91,12 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("shopify_token", rf"shp(?:at|ca|pa|ss)_{_ALNUM}{{32,}}"),
     ("square_token", rf"sq0(?:atp|csp)-{_URL64}{{22,}}"),
     ("square_token", rf"EAAA{_URL64}{{60}}\b"),
-    ("stripe_key", rf"[sr]k_(?:live|test|prod)_{_ALNUM}{{16,}}"),
+    ("stripe_key", rf"[sr]k_(?:live|test|prod|org(?:_live|_test)?)_{_ALNUM}{{16,}}"),
     ("stripe_webhook_secret", rf"whsec_{_BASE64}{{24,}}=*"),
     # Chat, mail and work
     ("airtable_token", rf"pat{_ALNUM}{{14}}\.{_HEX}{{64}}", rf"\.{_HEX}{{12}}"),
     ("brevo_api_key", rf"x(?:key|smtp)sib-{_HEX}{{64}}-{_ALNUM}{{16}}"),
-    ("discord_token", rf"[MNO]{_URL64}{{23,27}}\.{_URL64}{{6}}\.{_URL64}{{27,}}", r"\.[\w-]{6}\.[\w-]{12}"),
+    ("discord_token", rf"[MNO]{_URL64}{{23,27}}\.{_URL64}{{6}}\.{_URL64}{{27,}}", r"\.[\w-]{6}\.[\w-]{24}"),
     ("discord_webhook", rf"https://(?:\w+\.)?discord(?:app)?\.com/api/webhooks/\d+/{_URL64}{{30,}}"),
     ("dropbox_token", rf"sl\.(?:u\.)?{_URL64}{{130,}}"),
     ("figma_token", rf"figd_{_URL64}{{40,}}"),
@@ -108,7 +109,7 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("notion_token", rf"(?:ntn|secret)_{_ALNUM}{{43,}}"),
     ("resend_api_key", rf"re_{_ALNUM}{{8}}_{_ALNUM}{{24}}\b"),
     ("sendgrid_api_key", rf"SG\.{_URL64}{{20,24}}\.{_URL64}{{39,}}"),
-    ("slack_token", rf"(?:xoxe\.)?(?:xox[abeoprs]|xapp)-\d[A-Za-z0-9-]{{14,}}"),
+    ("slack_token", r"(?:xoxe\.)?(?:xox[abceoprs]|xapp|xwfp)-\d[A-Za-z0-9-]{14,}"),
     ("slack_webhook", r"https://hooks\.slack\.com/(?:services|workflows|triggers)/[A-Za-z0-9/]{30,}"),
     ("teams_webhook", r"https://[\w-]+\.webhook\.office\.com/webhookb2/[\w@/-]{60,}"),
     ("telegram_bot_token", rf"(?:bot)?\d{{8,10}}:(?:AA{_URL64}{{32,}}|{_URL64}{{35}}\b)", r"\d{8}:[\w-]{8}"),
@@ -120,7 +121,7 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
 
 _LONG_REPEAT = re.compile(r"\{(?:8|\d{2,})(?:,\d*)?\}.*")
 _PLACEHOLDER = re.compile(rb"[xX]{12}|(?i:your[_-]\w*(?:key|token))")
-_TOKEN_START = r"(?:\b|%[0-9A-F]{2})"
+_STARTS = (r"\b", "%[0-9A-F]{2}")  # A word's start, or the end of a URL's escape such as `%20`.
 
 #: Matches any vendor's token.
 ANY_TOKEN = "|".join(pattern for _, pattern, *_ in _FORMATS)
@@ -132,8 +133,8 @@ def _is_filled_in(data: bytes, start: int, end: int) -> bool:
 
 def _rule(kind: str, pattern: str, gate: str = "") -> Rule:
     # Long counted repeats multiply the states of the automaton that runs all gates.
-    gate = gate or _TOKEN_START + _LONG_REPEAT.sub("{8}", pattern)
-    return Rule("secret", kind, f"{_TOKEN_START}({pattern})", gate, _is_filled_in)
+    gates = gate or tuple(start + _LONG_REPEAT.sub("{4}", pattern) for start in _STARTS)
+    return Rule("secret", kind, f"(?:{'|'.join(_STARTS)})({pattern})", gates, _is_filled_in)
 
 
 RULES = tuple(_rule(*entry) for entry in _FORMATS)
