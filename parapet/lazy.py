@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import threading
 from collections.abc import Callable, Hashable
 from typing import ParamSpec, TypeVar
 
 from parapet.errors import MissingExtra
+from parapet.locks import ForkSafeLock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def require_extra(extra: str, *modules: str, needed_by: str) -> None:
 def load_once(load: Callable[P, T]) -> Callable[P, T]:
     """Remember a loader's result per argument list. Racing threads load once; a failure is retried."""
     loaded: dict[Hashable, T] = {}
-    lock = threading.RLock()
+    lock = ForkSafeLock()
 
     @functools.wraps(load)
     def loader(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -1,0 +1,50 @@
+"""Writing events: to the application's structlog set-up if it has one, else as JSON lines on stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+_as_json = json.JSONEncoder(check_circular=False).encode
+
+
+def decision_event(record: dict[str, Any], policy_digest: str, policy_ids: Sequence[str]) -> dict[str, Any]:
+    """An audit record with what every sink adds to it."""
+    record["event_id"] = os.urandom(16).hex()
+    record["timestamp"] = _now()
+    record["policy_digest"] = policy_digest
+    record["policy_ids"] = list(policy_ids)
+    return record
+
+
+def log(level: str, event: str, fields: dict[str, Any]) -> None:
+    """Never raises: a broken log must not decide a call. `fields` must hold no content."""
+    # structlog is slow to import, and cannot have been set up unless the application imported it.
+    if (structlog := sys.modules.get("structlog")) is not None:
+        try:
+            if structlog.is_configured():
+                getattr(structlog.get_logger("parapet"), level)(event, **fields)
+                return
+        except Exception as error:  # noqa: BLE001 - the event goes to stderr instead
+            fields = {**fields, "log_error": type(error).__name__}
+    with contextlib.suppress(Exception):  # Not stdout, which may be an MCP server's wire.
+        line = {"event": event, "level": level, **fields}
+        if "timestamp" not in line:
+            line["timestamp"] = _now()
+        sys.stderr.write(_as_json(line) + "\n")
+
+
+def _now() -> str:
+    second, nanoseconds = divmod(time.time_ns(), 10**9)
+    return f"{_second(second)}.{nanoseconds // 1000:06}Z"
+
+
+@functools.lru_cache(maxsize=1)
+def _second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

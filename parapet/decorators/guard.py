@@ -1,0 +1,132 @@
+"""What a decorator knows of one function: its kind, its signature and its options."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from parapet.decorators.invocation import Invocation
+from parapet.decorators.signature import Args, Binder, Kwargs
+from parapet.governor import declared
+from parapet.governor.tool_facts import FactsOption, lookups
+from parapet.payload.messages import CREDENTIALS, SDK_PACKAGES
+from parapet.policy.vocabulary import Resource
+from parapet.principal import names
+
+
+class Guard:
+    def __init__(
+        self,
+        function: Any,
+        resource_type: str,
+        *,
+        name: str | None = None,
+        labels: str | Iterable[str] = (),
+        source: bool = False,
+        facts: FactsOption | None = None,
+        scan: str | Iterable[str] | None = None,
+        sources: str | None = None,
+    ) -> None:
+        inner = _underlying(function, resource_type)
+        name = (
+            getattr(inner.func if isinstance(inner, functools.partial) else inner, "__name__", "")
+            if name is None
+            else name
+        )
+        if not isinstance(name, str) or not name:
+            raise TypeError("name= must be a string that is not empty")
+        self.function, self.source, self.sources = function, source, sources
+        self.binder = Binder(inner, name, is_method=_is_method(function, inner))
+        self.hidden = frozenset(filter(None, [self.binder.receiver]))
+        """Parameters that neither policies nor scanners see."""
+        self.unscanned = CREDENTIALS if resource_type == "Model" else frozenset()
+        self.scan = None if scan is None else frozenset(names(scan, "scan"))
+        self.lookups = lookups(facts)
+        for parameter in [
+            *(self.scan or ()),
+            *(each for lookup in self.lookups for each in lookup.required),
+            *filter(None, [sources]),
+        ]:
+            if parameter not in self.binder.names and not self.binder.is_open:
+                raise TypeError(
+                    f'{name}() has no parameter "{parameter}", which scan=, facts= or sources= names'
+                )
+        if self.scan is not None and resource_type == "Model":
+            self.scan |= {"extra_body"}  # It can replace the messages.
+        parameters = tuple(each for each in self.binder.names if each not in self.hidden)
+        self.resource = Resource(
+            resource_type, name, frozenset(names(labels, "labels")), parameters, self.binder.is_open
+        )
+        self._run = _runner(inner)
+        self._is_bound = not isinstance(function, classmethod) and (
+            inspect.ismethod(function)
+            or inspect.isbuiltin(function)
+            or isinstance(function, functools.partial)
+        )
+        declared.resources.add(self.resource)
+
+    def invoke(self, wrapped: Callable[..., Any], instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        """wrapt's entry: `wrapped` is already bound to `instance`, if there is one."""
+        if instance is None or self._is_bound:
+            return self._run(Invocation(self, wrapped, (), args, kwargs))
+        return self._run(Invocation(self, wrapped, (instance,), args, kwargs))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.invoke(self.function, None, args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        resource, facts = self.resource, [lookup.function for lookup in self.lookups]
+        options: dict[str, Any] = {
+            "name": resource.name,
+            "labels": resource.labels,
+            "source": self.source,
+            "facts": facts,
+        }
+        return functools.partial(Guard, **options, scan=self.scan, sources=self.sources), (
+            self.function,
+            resource.type,
+        )
+
+
+def _underlying(function: Any, resource_type: str) -> Any:
+    inner = function.__func__ if isinstance(function, classmethod | staticmethod) else function
+    is_wrapper = inspect.ismethoddescriptor(inner) and callable(inner) and hasattr(inner, "cache_info")
+    if (
+        inspect.isfunction(inner)
+        or inspect.ismethod(inner)
+        or inspect.isbuiltin(inner)
+        or is_wrapper
+        or isinstance(inner, functools.partial)
+    ):
+        return inner
+    decorator = f"@governed_{resource_type.lower()}"
+    if isinstance(inner, str):
+        raise TypeError(f'{decorator} takes its name as a keyword: {decorator}(name="…")')
+    # A framework's tool object has already taken the bare function, and would go on calling that.
+    raise TypeError(
+        f"{decorator} takes a function, not a {type(inner).__name__}: put it directly above `def`, "
+        "under any framework's decorator"
+    )
+
+
+def _is_method(function: Any, inner: Any) -> bool:
+    """Whether the signature of `inner` starts with a receiver."""
+    if isinstance(function, classmethod | staticmethod):
+        return isinstance(function, classmethod)
+    if inspect.ismethod(inner) or isinstance(inner, functools.partial):
+        return False
+    first = next(iter(inspect.signature(inner).parameters), None)
+    *owners, _ = getattr(inner, "__qualname__", "").split(".")
+    return first == "self" or (first == "cls" and bool(owners) and owners[-1] != "<locals>")
+
+
+def _runner(function: Any) -> Callable[[Invocation], Any]:
+    # The SDKs wrap their async methods in plain functions that only check the arguments.
+    in_sdk = str(getattr(function, "__module__", "")).partition(".")[0] in SDK_PACKAGES
+    if inspect.iscoroutinefunction(inspect.unwrap(function) if in_sdk else function):
+        return Invocation.call_async
+    if inspect.isasyncgenfunction(function):
+        return Invocation.stream_async
+    return Invocation.stream if inspect.isgeneratorfunction(function) else Invocation.call

@@ -1,0 +1,202 @@
+"""One call of a governed function: the gate before it, the function, and the gate after it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from parapet.decorators.signature import Args, Kwargs
+from parapet.errors import Refusal
+from parapet.governor import workers
+from parapet.governor.call import Call
+from parapet.governor.governor import keeper_for
+from parapet.governor.tool_facts import ToolFacts
+from parapet.payload.messages import model_of
+from parapet.payload.streams import AsyncReplay, Held, Replay, drain, drain_async, is_stream
+from parapet.payload.text import is_small
+from parapet.policy.vocabulary import ANSWER, MODEL, RESULT, TOOL
+from parapet.session.block import Reentry, current
+from parapet.session.carry import carried, steps, steps_async
+from parapet.session.sources import each_source
+
+if TYPE_CHECKING:
+    from parapet.decorators.guard import Guard
+
+_FINISHED = frozenset({str, dict, list, int, float, bool, tuple, type(None)})
+
+
+class Invocation:
+    """Made where the function is called, so it belongs to that block wherever it goes on to run."""
+
+    opening: Call | None = None
+    refusal: Refusal | None = None
+
+    def __init__(
+        self, guard: Guard, function: Callable[..., Any], receiver: Args, args: Args, kwargs: Kwargs
+    ) -> None:
+        self.guard, self.function, self.receiver, self.args, self.kwargs = (
+            guard,
+            function,
+            receiver,
+            args,
+            kwargs,
+        )
+        self.session = session = current.get()
+        self.principal = session.principal if session else None
+        try:
+            self.arguments = guard.binder.bind(receiver + args, kwargs)
+        except Refusal as refusal:
+            self.arguments, self.refusal = {}, refusal
+
+    # The four kinds of function.
+
+    def call(self) -> Any:
+        if opening := self._open():
+            self.keeper.check(opening)
+        result = self._run()
+        if type(result) in _FINISHED:
+            return self._deliver(result)
+        if inspect.iscoroutine(result) or (inspect.isawaitable(result) and self._has_output_work()):
+            return self._awaited(result)
+        if isinstance(result, AsyncIterator):  # Only a coroutine could drain it before returning.
+            return self._later(result) if self._has_output_work() else carried(result, Reentry(self.session))
+        return self._deliver_stream(result) if is_stream(result) else self._deliver(result)
+
+    async def call_async(self) -> Any:
+        with Reentry(self.session):
+            if opening := self._open():
+                await self.keeper.check_async(opening)
+            return await self._deliver_async(await self._run())
+
+    def stream(self) -> Generator[Any, Any, Any]:
+        with Reentry(self.session):
+            items = self.call()
+        return (yield from items)
+
+    def stream_async(self) -> AsyncGenerator[Any, Any]:
+        async def start() -> Any:
+            if opening := self._open():
+                await self.keeper.check_async(opening)
+            return await self._deliver_async(self._run())
+
+        return steps_async(start, Reentry(self.session))
+
+    # Before the function.
+
+    def _open(self) -> Call | None:
+        guard, resource = self.guard, self.guard.resource
+        self.keeper = keeper_for(self.session)
+        if resource.type == "Answer":
+            self._add_given_sources()
+            return None
+        visible = self.arguments
+        if guard.hidden:
+            visible = {name: value for name, value in visible.items() if name not in guard.hidden}
+        self.scanned = visible
+        if guard.scan is not None:
+            self.scanned = {name: value for name, value in visible.items() if name in guard.scan}
+        elif guard.unscanned:
+            self.scanned = {name: value for name, value in visible.items() if name not in guard.unscanned}
+        is_tool = resource.type == "Tool"
+        call = self.opening = Call(
+            TOOL if is_tool else MODEL, resource, self.session, self.principal, self.scanned
+        )
+        call.refusal = self.refusal
+        if not is_tool:
+            call.model = model_of(visible)
+        else:
+            call.args = visible
+            if guard.lookups:
+                call.facts = ToolFacts(guard.lookups, self.arguments)
+        return call
+
+    def _add_given_sources(self) -> None:
+        given = self.arguments.get(self.guard.sources) if self.guard.sources else None
+        if given is not None and self.session and self.keeper.reads_sources:
+            sources = [self.session._sources.add(source) for source in each_source(given)]
+            if is_stream(given):
+                self._replace({str(self.guard.sources): Replay(sources)})
+
+    def _replace(self, changes: dict[str, Any]) -> None:
+        args, self.kwargs = self.guard.binder.rebind(self.receiver + self.args, self.kwargs, changes)
+        self.args = args[len(self.receiver) :]
+
+    def _run(self) -> Any:
+        if self.opening and (allowed := self.opening.payload) is not self.scanned:
+            for name in self.scanned.keys() - allowed.keys():  # A keyword that was itself redacted.
+                del self.kwargs[name]
+            self._replace({name: new for name, new in allowed.items() if new is not self.scanned.get(name)})
+        return self.function(*self.args, **self.kwargs)
+
+    # After the function.
+
+    def _is_gated(self) -> bool:
+        resource = self.guard.resource
+        if resource.type != "Tool":
+            return resource.type == "Answer"
+        return self.principal is not None and self.keeper.gates_result(resource, self.principal)
+
+    def _is_source(self) -> bool:
+        return self.guard.source and self.keeper.reads_sources
+
+    def _has_output_work(self) -> bool:
+        return self._is_gated() or self._is_source()
+
+    def _closing(self, result: Any) -> Call:
+        call = Call(
+            RESULT if self.opening else ANSWER, self.guard.resource, self.session, self.principal, result
+        )
+        call.refusal = result.refusal if isinstance(result, Held) else self.refusal
+        if self.opening:
+            call.args, call.facts = self.opening.args, self.opening.facts
+        return call
+
+    def _keep(self, result: Any) -> Any:
+        return self.session._sources.add(result) if self.session and self._is_source() else result
+
+    def _deliver(self, result: Any) -> Any:
+        if self._is_gated():
+            self.keeper.check(closing := self._closing(result))
+            result = closing.payload
+        return self._keep(result) if self.guard.source else result
+
+    def _deliver_stream(self, stream: Any) -> Any:
+        return (
+            Replay(self._deliver(drain(stream)), stream)
+            if self._is_gated()
+            else self._passed_on(stream, steps)
+        )
+
+    def _passed_on(self, stream: Any, drive: Callable[..., Any]) -> Any:
+        """A stream that no policy gates flows as it comes."""
+        if self.session and self._is_source():
+            return drive(stream, Reentry(self.session), self.session._sources.add_stream().admit)
+        return carried(stream, Reentry(self.session))
+
+    async def _deliver_async(self, result: Any) -> Any:
+        if type(result) not in _FINISHED:
+            if inspect.isawaitable(result) and self._has_output_work():
+                return self._awaited(result)
+            if isinstance(result, AsyncIterator):
+                if not self._is_gated():
+                    return self._passed_on(result, steps_async)
+                return AsyncReplay(await self._deliver_async(await drain_async(result)), result)
+            if is_stream(stream := result):
+                if not self._is_gated():
+                    return self._passed_on(result, steps)
+                held = await workers.gates.run_async(lambda: drain(stream))
+                return Replay(await self._deliver_async(held), stream)
+        if self._is_gated():
+            await self.keeper.check_async(closing := self._closing(result))
+            result = closing.payload
+        if self._is_source() and not is_small(result):
+            return await workers.gates.run_async(lambda: self._keep(result))
+        return self._keep(result)
+
+    async def _awaited(self, awaitable: Any) -> Any:
+        with Reentry(self.session):
+            return await self._deliver_async(await awaitable)
+
+    def _later(self, stream: AsyncIterator[Any]) -> AsyncGenerator[Any, Any]:
+        return steps_async(lambda: self._deliver_async(stream), Reentry(self.session))

@@ -1,0 +1,142 @@
+"""The wrapt proxies that stand for governed functions. No comparison, copy or pickle sheds the gate."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import inspect
+import types
+from typing import Any, Self
+
+import wrapt
+
+from parapet.decorators.guard import Guard
+
+
+class BoundGoverned(wrapt.BoundFunctionWrapper[Any, Any]):
+    """A governed method, as an instance or class hands it out."""
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is BoundGoverned
+            and self._self_parent is other._self_parent
+            and self._self_instance is other._self_instance
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((id(self._self_parent), id(self._self_instance)))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _bind(self._self_parent, copy.deepcopy(self._self_instance, memo), self._self_owner)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _bind, (self._self_parent, self._self_instance, self._self_owner)
+
+    @property
+    def __code__(self) -> Any:
+        return self._self_parent.__code__
+
+    @property
+    def __closure__(self) -> Any:
+        return self._self_parent.__closure__
+
+
+class Governed(wrapt.FunctionWrapper[Any, Any]):
+    """Equal only to itself: a proxy that equalled its function would let caches serve the bare one."""
+
+    __bound_function_wrapper__ = BoundGoverned
+
+    def __init__(self, guard: Guard) -> None:
+        super().__init__(guard.function, guard.invoke)
+        self._self_guard = guard
+        self._self_twin: Any = None
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __hash__(self) -> int:
+        return id(self) >> 4
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        place = (getattr(self, "__module__", ""), getattr(self, "__qualname__", ""))
+        try:
+            if _find(*place) is self:
+                return _find, place
+        except (AttributeError, ImportError, TypeError, ValueError):
+            pass
+        return Governed, (self._self_guard,)
+
+    # cloudpickle takes a proxy for a plain function, and rebuilds it from these two.
+
+    @property
+    def __code__(self) -> Any:
+        return self._twin().__code__
+
+    @property
+    def __closure__(self) -> Any:
+        return self._twin().__closure__
+
+    def _twin(self) -> Any:
+        if self._self_twin is None:
+            function = self.__wrapped__
+            self._self_twin = (
+                _gated_twin(self._self_guard) if isinstance(function, types.FunctionType) else function
+            )
+        return self._self_twin
+
+
+def _find(module: str, qualname: str) -> Any:
+    found: Any = importlib.import_module(module)
+    for name in qualname.split("."):
+        found = inspect.getattr_static(found, name)
+    if type(found) is not Governed:
+        raise AttributeError(f"{module}.{qualname} is not a governed function")
+    return found
+
+
+def _bind(function: Any, instance: Any, owner: Any) -> Any:
+    return function.__get__(instance, owner)
+
+
+def _gated_twin(guard: Guard) -> Any:
+    """A real function of the same kind and parameters, which calls the guard and uses no globals."""
+    function, code = guard.function, guard.function.__code__
+    names, rest, more = inspect.getargs(code)
+    positional, keywords = names[: code.co_argcount], names[code.co_argcount :]
+    starred, doubled = [f"*{rest}"] if rest else [], [f"**{more}"] if more else []
+    declared = [*positional, *(starred or ["*"] * bool(keywords)), *keywords, *doubled]
+    if code.co_posonlyargcount:
+        declared.insert(code.co_posonlyargcount, "/")
+    call = (
+        f"__guard({', '.join([*positional, *starred, *(f'{name}={name}' for name in keywords), *doubled])})"
+    )
+    if inspect.isasyncgenfunction(function):
+        kind, body = "async def", f"async for __item in {call}: yield __item"
+    elif inspect.iscoroutinefunction(function):
+        kind, body = "async def", f"return await {call}"
+    else:
+        kind, body = (
+            "def",
+            f"return (yield from {call})" if inspect.isgeneratorfunction(function) else f"return {call}",
+        )
+    # The source holds nothing but parameter names, which come from compiled code.
+    namespace: dict[str, Any] = {}
+    exec(f"def make(__guard):\n {kind} twin({', '.join(declared)}):\n  {body}\n return twin", namespace)
+    twin = namespace["make"](guard)
+    twin.__code__ = twin.__code__.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+    return twin

@@ -1,0 +1,116 @@
+"""Ready-made `facts=` functions, for what Cedar cannot work out itself.
+
+Each refuses a value that two parsers could read in two ways, so the call is denied.
+"""
+
+from __future__ import annotations
+
+import inspect
+import ipaddress
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from parapet.errors import Refusal
+
+__all__ = ["email_domains", "real_path", "url_host"]
+
+_HOST = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
+_NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_READ_TWO_WAYS = re.compile("[ßẞς\u200c\u200d]")  # The two versions of IDNA disagree on these.
+_ADDRESS = r"[\w.+'#$&*/=?^`{|}~-]{1,64}@([\w.-]{1,254})"
+_MAILBOX = re.compile(rf'\s*(?:(?:"[^"\\]*"\s*|[^"\\<>@,;:()\[\]]*)<{_ADDRESS}>|{_ADDRESS})\s*(?:[,;]|$)')
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def email_domains(parameter: str, *more: str) -> Callable[..., dict[str, Any]]:
+    """Sets `facts.email_domains`: the lower-case domain of every address in the named parameters."""
+    return _Helper("email_domains", _domains, (parameter, *more), quick=True)
+
+
+def url_host(parameter: str) -> Callable[..., dict[str, Any]]:
+    """Sets `facts.url_host`: the lower-case host of a URL, without its port or user."""
+    return _Helper("url_host", _url_host, (parameter,), quick=True)
+
+
+def real_path(parameter: str) -> Callable[..., dict[str, Any]]:
+    """Sets `facts.real_path`: the absolute path, with links and `..` resolved."""
+    return _Helper("real_path", _real_path, (parameter,), quick=False)
+
+
+class _Helper:
+    def __init__(
+        self, fact: str, find: Callable[..., Any], parameters: tuple[str, ...], *, quick: bool
+    ) -> None:
+        self._fact, self._find, self.quick = fact, find, quick
+        keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in parameters]
+        self.__signature__ = inspect.Signature(keywords)
+
+    def __call__(self, **arguments: Any) -> dict[str, Any]:
+        return {self._fact: self._find(*arguments.values())}
+
+
+def _domains(*recipients: Any) -> set[str]:
+    lists = [each if isinstance(each, list | tuple | set | frozenset) else [each] for each in recipients]
+    return {domain for each in lists for text in each if text is not None for domain in _domains_in(text)}
+
+
+def _domains_in(text: Any) -> Iterator[str]:
+    if not isinstance(text, str) or _CONTROL.search(text):
+        raise Refusal("a recipient is not a plain email address")
+    at, end = 0, len(text.rstrip())
+    while at < end:
+        if not (mailbox := _MAILBOX.match(text, at, at + 1000)) or (
+            mailbox.end() < end and mailbox[0][-1] not in ",;"
+        ):
+            raise Refusal("a recipient is not a plain email address")
+        # An address in the display name counts too, since a careless parser may send to it.
+        for domain in re.findall(r"@([\w.-]*)", mailbox[0]):
+            yield _host(domain, "a recipient's domain")
+        at = mailbox.end()
+
+
+def _url_host(url: Any) -> str | None:
+    if url is None:
+        return None
+    text = str(url)
+    try:
+        parts = urlsplit(text)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if (
+        not host
+        or not parts.scheme
+        or _CONTROL.search(text)
+        or re.search(r"[\\\s]|@.*@", parts.netloc)
+        or text[0] == " "
+    ):
+        raise Refusal("the URL has no clear host")
+    if ":" not in host or "%" in host:
+        return _host(host, "the URL's host")
+    address = ipaddress.IPv6Address(host)
+    return str(address.ipv4_mapped or address)
+
+
+def _host(name: str, what: str) -> str:
+    try:
+        host = name.encode("idna").decode().lower().removesuffix(".")
+        if _NUMERIC.fullmatch(host.rpartition(".")[2]):
+            ipaddress.IPv4Address(host)  # Resolvers also take 127.1, 0x7f000001 and 2130706433.
+    except ValueError:
+        host = ""
+    if not _HOST.fullmatch(host) or _READ_TWO_WAYS.search(name):
+        raise Refusal(f"{what} is not a plain host name")
+    return host
+
+
+def _real_path(path: Any) -> str | None:
+    if path is None:
+        return None
+    text = os.fsdecode(path)
+    if text.startswith("~") or "\0" in text:
+        raise Refusal('the path starts with "~" or holds a NUL, so where it leads is unclear')
+    return os.path.realpath(text)

@@ -1,0 +1,194 @@
+"""Working out the context keys that policies read, and no others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from parapet.errors import Refusal
+from parapet.governor import workers
+from parapet.governor.call import Call
+from parapet.payload.alter import Alter, Redact
+from parapet.payload.streams import Held
+from parapet.payload.text import SmallText, Text, as_json, read_output
+from parapet.policy.load import Policies
+from parapet.policy.vocabulary import ANSWER, MODEL, RESULT, SCANNER_KEYS, SCORER_KEYS, TEXT_KEYS
+from parapet.scorers import Grounding, Scorers
+from parapet.session.sources import Sources
+
+T = TypeVar("T")
+
+LOAD_SECONDS = 900
+"""The time that a model gets to download and load, apart from the time limit of a check."""
+
+_READS_TEXT = TEXT_KEYS | SCORER_KEYS
+_BY_LABEL = frozenset({"pii", "secrets"})
+_REDACTED = _BY_LABEL | {"patterns"}
+
+
+def guarded(what: str, work: Callable[[], T]) -> T:
+    """Other people's errors may quote content, so only their type goes on."""
+    try:
+        return work()
+    except Refusal:
+        raise
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - every fault becomes a denial
+        cause = f"{what} raised {type(error).__name__}"
+    raise Refusal(cause)
+
+
+class Gatherer:
+    def __init__(
+        self, scorers: Scorers, transforms: Mapping[str, Callable[[str], str]], seconds: float
+    ) -> None:
+        self._scorers, self._transforms, self._seconds = scorers, transforms, seconds
+        self._warm: set[str] = set()
+
+    def gather(self, call: Call, policies: Policies, keys: frozenset[str]) -> None:
+        context = call.context
+        if "args" in keys:
+            context["args"] = call.args
+            if len(keys) == 1:
+                return
+        keys = keys.difference(context)
+        if "model" in keys:
+            context["model"] = call.resource.name if call.model is None else call.model
+        if "facts" in keys:
+            context["facts"] = guarded("a facts function", lambda: self._facts(call))
+        if "session" in keys or "usage" in keys:
+            raise Refusal("session history and budgets are not available")
+        if "sources" in keys:
+            context["sources"] = call.audit["sources"] = len(self.sources(call))
+        if keys & _READS_TEXT:
+            text = self._text(call)
+            chars = text.chars if call.prose is None else len(call.prose)
+            found: dict[str, Any] = {
+                key: value for key, value in (("chars", chars), ("media", text.media)) if key in keys
+            }
+            found |= self._scan(text, policies, keys & SCANNER_KEYS)
+            context |= found
+            call.audit |= found
+            self._score(call, policies, keys)
+
+    async def is_slow(self, call: Call, policies: Policies, keys: frozenset[str]) -> bool:
+        """Do what can be awaited, and say whether the rest must leave the event loop."""
+        if "facts" in keys and call.facts:
+            await call.facts.prepare(self._seconds)
+        if keys.isdisjoint(_READS_TEXT):
+            return "sources" in keys and bool(call.sources)
+        scanned = keys & SCANNER_KEYS
+        if keys & SCORER_KEYS or not scanned <= self._warm or policies.scanners.is_slow(scanned):
+            return True
+        if isinstance(call.payload, Held):
+            return True
+        try:
+            self._read(call, SmallText())
+        except Exception:  # noqa: BLE001 - reading it again, in full, tells whether this was a fault
+            return True
+        return False
+
+    def alter(self, call: Call, policies: Policies, transforms: Iterable[str]) -> None:
+        self._text(call)
+        payload = call.payload
+        for name in transforms:
+            if name in self._transforms:
+                alter, slow = Alter(self._transforms[name], is_request=call.gate is MODEL), True
+            else:
+                self.warm(policies, _REDACTED)
+                alter, slow = Redact(policies.scanners), policies.scanners.is_slow(_REDACTED)
+            apply = functools.partial(alter.apply, payload, is_answer=call.gate is ANSWER)
+            payload = self._check(f'the transform "{name}"', slow, apply)
+        if payload is not call.payload and not call.can_alter:
+            raise Refusal("a policy alters this text, and only a decorator can hand the altered text back")
+        call.payload = payload
+
+    def warm(self, policies: Policies, keys: frozenset[str]) -> None:
+        for backend, served in ((policies.scanners, SCANNER_KEYS), (self._scorers, SCORER_KEYS)):
+            if cold := (keys & served) - self._warm:
+                self._check(
+                    "loading a check",
+                    backend.is_slow(cold),
+                    functools.partial(backend.warm, cold),
+                    LOAD_SECONDS,
+                )
+                self._warm |= cold
+
+    def sources(self, call: Call) -> list[str]:
+        given = Sources()
+        call.sources = [given.add(source) for source in call.sources]
+        return [*(call.session._sources.texts() if call.session else ()), *given.texts()]
+
+    def answer(self, call: Call) -> str:
+        self._text(call)
+        return as_json(call.payload) if call.prose is None else call.prose
+
+    def _facts(self, call: Call) -> Mapping[str, Any]:
+        facts = call.session._facts if call.session else {}
+        for found in call.facts.get(self._seconds) if call.facts else ():
+            if not isinstance(found, Mapping):
+                raise Refusal("a facts function did not return a mapping")
+            if not facts.keys().isdisjoint(found):
+                raise Refusal("a fact is set twice, by the block or the tool")
+            facts = {**facts, **found}
+        return facts
+
+    def _text(self, call: Call) -> Text:
+        text = call.text or guarded("reading the payload", lambda: self._read(call, Text()))
+        if text.unreadable:
+            raise text.unreadable
+        return text
+
+    def _read(self, call: Call, text: Text) -> Text:
+        text.may_use_up &= call.can_alter
+        if call.gate in (RESULT, ANSWER):
+            call.payload, call.prose = read_output(call.payload, text, is_answer=call.gate is ANSWER)
+        else:
+            call.payload = text.over(call.payload)
+        call.text = text
+        return text
+
+    def _scan(self, text: Text, policies: Policies, keys: frozenset[str]) -> Mapping[str, Any]:
+        def scan() -> Mapping[str, Any]:
+            # A field's name tells what its value is, but would hide the start of a sentence or pattern.
+            by_label = keys & _BY_LABEL if text.labelled else keys
+            groups = ((by_label, text.with_labels), (keys - by_label, text.bare))
+            return {
+                key: kinds
+                for some, texts in groups
+                if some
+                for key, kinds in scanners.summarise(texts(), some).items()
+            }
+
+        if not keys:
+            return {}
+        scanners = policies.scanners
+        if not keys <= self._warm:
+            self.warm(policies, keys)
+        found = self._check("a scanner", scanners.is_slow(keys), scan)
+        return {key: kinds if isinstance(kinds, bool) else sorted(kinds) for key, kinds in found.items()}
+
+    def _score(self, call: Call, policies: Policies, keys: frozenset[str]) -> None:
+        if "groundedness" in keys:
+            failed = self.grounding(call, policies).failed
+            call.context["groundedness"] = {"failed": failed}
+            call.audit["groundedness_failed"] = failed
+        if "judge" in keys:
+            self.warm(policies, frozenset(["judge"]))
+            judge = functools.partial(self._scorers.violations, self.answer(call), policies.checks.violations)
+            violations = sorted(self._check("the judge", True, judge))
+            call.context["judge"] = {"failed": bool(violations), "violations": violations}
+            call.audit |= {"judge_failed": bool(violations), "violations": violations}
+
+    def grounding(self, call: Call, policies: Policies) -> Grounding:
+        keys = frozenset(["groundedness"])
+        self.warm(policies, keys)
+        sources = self.sources(call)
+        call.audit["sources"] = len(sources)
+        ground = functools.partial(self._scorers.ground, self.answer(call), sources)
+        return self._check("the groundedness scorer", self._scorers.is_slow(keys), ground)
+
+    def _check(self, what: str, slow: bool, work: Callable[[], T], seconds: float | None = None) -> T:
+        if slow:
+            return workers.checks.within(seconds or self._seconds, what, lambda: guarded(what, work))
+        return guarded(what, work)

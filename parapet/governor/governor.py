@@ -1,0 +1,231 @@
+"""`Governor`: a policy folder in force."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+from parapet import audit
+from parapet.decision import Decision
+from parapet.errors import PolicyError
+from parapet.governor import declared, surface
+from parapet.governor.gate import Gatekeeper, OnDecision
+from parapet.governor.gather import Gatherer
+from parapet.governor.tool_facts import FactsOption
+from parapet.governor.watch import Watcher
+from parapet.locks import ForkSafeLock
+from parapet.policy.folder import Files, read_folder
+from parapet.policy.load import Backends, Policies, load
+from parapet.policy.verify import unknown_names
+from parapet.principal import Principal
+from parapet.scanners import Scanner
+from parapet.scorers import GroundednessScorer, Grounding, Judge, Scorers
+from parapet.session.block import Session
+
+Who = Principal | str | None
+
+
+class Options(TypedDict, total=False):
+    on_decision: OnDecision | None
+    groundedness: str | GroundednessScorer
+    judge: str | Judge
+    injection: str | Scanner
+    scanners: Sequence[Scanner]
+    transforms: Mapping[str, Callable[[str], str]] | None
+    check_timeout: float
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Status:
+    """`last_error` is why the latest reload failed, and None once one has succeeded."""
+
+    generation: int
+    digest: str
+    last_success: datetime
+    last_error: str | None = None
+
+
+class Governor:
+    """Decides calls by one policy folder. Safe to share between threads and tasks."""
+
+    _policies: Policies
+    _status: Status
+
+    def __init__(
+        self,
+        read: Callable[[], Files],
+        origin: str,
+        *,
+        on_decision: OnDecision | None = None,
+        groundedness: str | GroundednessScorer = "lexical",
+        judge: str | Judge = "nli",
+        injection: str | Scanner = "rules",
+        scanners: Sequence[Scanner] = (),
+        transforms: Mapping[str, Callable[[str], str]] | None = None,
+        check_timeout: float = 30.0,
+    ) -> None:
+        """Use `from_policy_dir`."""
+        transforms = dict(transforms or {})
+        for function in [*transforms.values(), *([] if on_decision is None else [on_decision])]:
+            if not callable(function) or inspect.iscoroutinefunction(function):
+                raise TypeError("on_decision and each transform must be a function that is not async")
+        if "redact" in transforms:
+            raise ValueError('"redact" is built in: give your transform another name')
+        if not 0 < check_timeout < math.inf:
+            raise ValueError("check_timeout must be a positive number of seconds")
+        self._read, self._origin = read, origin
+        self._backends = Backends(
+            Scorers(groundedness=groundedness, judge=judge), injection, scanners, transforms
+        )
+        self._keeper = Gatekeeper(
+            None, Gatherer(self._backends.scorers, transforms, check_timeout), on_decision
+        )
+        self._reloading = ForkSafeLock()
+        self._watcher: Watcher | None = None
+        self._install(read(), generation=1)
+
+    @classmethod
+    def from_policy_dir(
+        cls, path: str | os.PathLike[str], *, watch: bool = False, **options: Unpack[Options]
+    ) -> Self:
+        """Load a policy folder, or raise `PolicyError`. With `watch`, reload it whenever it changes."""
+        folder = Path(path).absolute()  # Not resolved: a deployment may point the same link elsewhere.
+        watcher = Watcher(folder) if watch else None
+        governor = cls(lambda: read_folder(folder), str(path), **options)
+        if watcher:
+            governor._watcher = watcher
+            watcher.start(governor.reload)
+        return governor
+
+    @property
+    def status(self) -> Status:
+        return self._status
+
+    def reload(self) -> Status:
+        """Replace all the policies, or raise `PolicyError` and keep the old ones. Calls go on meanwhile."""
+        with self._reloading:
+            try:
+                self._install(self._read(), self._status.generation + 1)
+            except Exception as error:
+                why = str(error) if isinstance(error, PolicyError) else type(error).__name__
+                self._status = dataclasses.replace(self._status, last_error=why)
+                audit.log("error", "policy_reload_failed", {"error": why})
+                raise
+            return self._status
+
+    def verify(self) -> None:
+        """Raise `PolicyError` for names in the policies that nothing declares. Import your tools first."""
+        if problems := unknown_names(self._policies, declared.resources.copy()):
+            raise PolicyError(*problems)
+
+    def warm(self) -> None:
+        """Load the scanners and models that the policies need, so that no call waits for them."""
+        self._keeper.gatherer.warm(self._policies, self._policies.keys)
+
+    def close(self) -> None:
+        """Stop watching the folder. The policies stay in force."""
+        if self._watcher:
+            self._watcher.stop()
+
+    def check_input(
+        self, prompt: Any, *, name: str = "model", principal: Who = None, raise_on_deny: bool = True
+    ) -> Decision:
+        """The model input gate. `prompt` is a string, messages, or the arguments of a whole request."""
+        return self._keeper.check(surface.input_call(prompt, name, principal, raise_on_deny))
+
+    async def check_input_async(
+        self, prompt: Any, *, name: str = "model", principal: Who = None, raise_on_deny: bool = True
+    ) -> Decision:
+        return await self._keeper.check_async(surface.input_call(prompt, name, principal, raise_on_deny))
+
+    def authorize_tool(
+        self,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        labels: str | Iterable[str] = (),
+        facts: FactsOption | None = None,
+        principal: Who = None,
+        raise_on_deny: bool = True,
+    ) -> Decision:
+        """The tool call gate. Include the tool's defaults in `args`: policies see only what is there."""
+        return self._keeper.check(surface.tool_call(name, args, labels, facts, principal, raise_on_deny))
+
+    async def authorize_tool_async(
+        self,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        labels: str | Iterable[str] = (),
+        facts: FactsOption | None = None,
+        principal: Who = None,
+        raise_on_deny: bool = True,
+    ) -> Decision:
+        return await self._keeper.check_async(
+            surface.tool_call(name, args, labels, facts, principal, raise_on_deny)
+        )
+
+    def check_output(
+        self,
+        answer: Any,
+        *,
+        sources: Any = (),
+        name: str = "answer",
+        principal: Who = None,
+        raise_on_deny: bool = True,
+    ) -> Decision:
+        """The answer gate. `sources` count beside the block's, for this answer alone."""
+        return self._keeper.check(surface.output_call(answer, sources, name, principal, raise_on_deny))
+
+    async def check_output_async(
+        self,
+        answer: Any,
+        *,
+        sources: Any = (),
+        name: str = "answer",
+        principal: Who = None,
+        raise_on_deny: bool = True,
+    ) -> Decision:
+        return await self._keeper.check_async(
+            surface.output_call(answer, sources, name, principal, raise_on_deny)
+        )
+
+    def grounding(self, answer: Any, *, sources: Any = ()) -> Grounding:
+        """For debugging: the scorer's view of each claim. It holds the answer's text, and is never logged."""
+        return self._keeper.gatherer.grounding(
+            surface.output_call(answer, sources, "answer", None, False), self._policies
+        )
+
+    def _install(self, files: Files, generation: int) -> None:
+        self._policies = load(files, self._backends, origin=self._origin, generation=generation)
+        self._keeper.policies = self._policies
+        self._status = Status(generation, self._policies.digest, datetime.now(UTC))
+
+
+_UNGOVERNED = Gatekeeper(None, Gatherer(Scorers(), {}, 1.0))
+_default: Governor | None = None
+
+
+def configure(
+    policy_dir: str | os.PathLike[str] | Governor, *, watch: bool = False, **options: Unpack[Options]
+) -> Governor:
+    """Make a policy folder, or a `Governor`, the default of this process. It may follow the decorators."""
+    global _default
+    if not isinstance(policy_dir, Governor):
+        policy_dir = Governor.from_policy_dir(policy_dir, watch=watch, **options)
+    elif watch or options:
+        raise TypeError("a Governor already has its options: give them where it is made")
+    _default = policy_dir
+    return policy_dir
+
+
+def keeper_for(session: Session | None) -> Gatekeeper:
+    """The gate of the block's governor, else of the default one, else one that denies everything."""
+    governor = (session._governor if session else None) or _default
+    return governor._keeper if governor else _UNGOVERNED

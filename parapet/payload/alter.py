@@ -1,0 +1,168 @@
+"""Passing a payload through a transform. The result has the same shape, and the original is untouched."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os.path
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from parapet.errors import Refusal
+from parapet.payload import messages
+from parapet.payload.streams import Held
+from parapet.payload.text import Channels, Joined, Text
+from parapet.payload.walk import PLAIN, Steps, Walk, label_of
+from parapet.records import fields_of, with_fields
+from parapet.scanners import Scanners
+
+_PATTERNS = frozenset({"patterns"})
+
+
+class Alter(Walk):
+    """A transform of strings. Of a message it changes the words, and not the roles, ids and settings."""
+
+    def __init__(self, transform: Callable[[str], str], *, is_request: bool = False) -> None:
+        super().__init__()
+        self._transform, self._is_request = transform, is_request
+
+    def change(self, text: str, label: str) -> str:
+        changed = self._transform(text)
+        if not isinstance(changed, str):
+            raise Refusal("a transform did not return a string")
+        return changed
+
+    def skips(self, steps: Steps, scope: int) -> bool:
+        is_setting = self._is_request and bool(steps) and steps[0] in messages.SETTINGS
+        return is_setting or (scope != PLAIN and steps[-1] in messages.STRUCTURE)
+
+    def scalar(self, text: str, steps: Steps, scope: int) -> str:
+        return text
+
+    def text(self, text: str, steps: Steps, scope: int) -> str:
+        if self.skips(steps, scope):
+            return text
+        changed = self.change(text, label_of(text, steps, scope))
+        if changed != text and (parsed := _as_json(text)) is not None and _as_json(changed) is None:
+            # JSON in a string, such as a tool call's arguments, has to stay JSON.
+            return json.dumps(self.over(parsed), ensure_ascii=False)
+        return changed
+
+    def apply(self, payload: Any, *, is_answer: bool) -> Any:
+        changed = (
+            self._apply_to_stream(payload, is_answer) if isinstance(payload, Held) else self.over(payload)
+        )
+        if self.unreadable:
+            raise self.unreadable
+        if changed is payload:
+            return payload
+        return (
+            Held(map(_without_logprobs, changed)) if isinstance(payload, Held) else _without_logprobs(changed)
+        )
+
+    def _apply_to_stream(self, items: Held, is_answer: bool) -> Any:
+        joined = Joined(items, Text(), join_all=is_answer)
+        self.unreadable = joined.unreadable
+        respread = _Respread(self, joined, is_answer)
+        changed = [respread.over(item) for item in joined.items]
+        return items if all(new is old for new, old in zip(changed, items, strict=True)) else changed
+
+    def again(self, share: str) -> str:
+        """Change one item's share of a running text that has been changed as a whole."""
+        return share
+
+
+class Redact(Alter):
+    """Redaction reaches everything that the scanners read: numbers, keys and settings too."""
+
+    def __init__(self, scanners: Scanners) -> None:
+        super().__init__(scanners.redact)
+        self._scanners = scanners
+        self._redacted = functools.cache(self._redact)
+
+    def _redact(self, text: str, label: str) -> str:
+        text = self._scanners.redact(text, label=label)
+        # A pattern may be anchored to the start, where the label stood.
+        return self._scanners.redact(text) if label and self._scanners.find(text, _PATTERNS) else text
+
+    def change(self, text: str, label: str) -> str:
+        return self._redacted(text, label)
+
+    def skips(self, steps: Steps, scope: int) -> bool:
+        return False
+
+    def scalar(self, text: str, steps: Steps, scope: int) -> str:
+        return self.text(text, steps, scope)
+
+    def key(self, name: str) -> str:
+        return self.change(name, "")
+
+    def again(self, share: str) -> str:
+        return self.change(share, "")
+
+
+class _Respread(Channels):
+    """Changes each running text of a stream as a whole, and deals it out over the same items."""
+
+    def __init__(self, alter: Alter, joined: Joined, join_all: bool) -> None:
+        super().__init__(join_all=join_all)
+        self._alter = alter
+        changed = {channel: alter.text(text, (), PLAIN) for channel, text in joined.texts.items()}
+        self._changes = [(joined.texts[channel], text) for channel, text in changed.items()]
+        self._shares = {channel: _deal(joined.shares[channel], text) for channel, text in changed.items()}
+
+    def running(self, text: str, channel: Steps, scope: int) -> str:
+        share = next(self._shares[channel])
+        return self._alter.again(share) if scope == PLAIN else share
+
+    def whole(self, text: str, steps: Steps, scope: int) -> str:
+        if "snapshot" in steps and steps[-1] not in messages.STRUCTURE:
+            for before, after in self._changes:  # Alone, half a card number would not be found.
+                if before.startswith(text):
+                    return after if text == before else after[: len(text)]
+        return self._alter.text(text, steps, scope)
+
+    def scalar(self, text: str, steps: Steps, scope: int) -> str:
+        return self._alter.scalar(text, steps, scope)
+
+    def key(self, name: str) -> str:
+        return self._alter.key(name)
+
+
+def _deal(shares: list[str], text: str) -> Iterator[str]:
+    """`text` in as many shares. Those before the first change and after the last stay as they were."""
+    before = "".join(shares)
+    head = _shared_start(before, text)
+    tail = _shared_start(before[head:][::-1], text[head:][::-1])
+    start = end = 0
+    for share in shares:
+        end += len(share)
+        cut = end if end <= head and end < len(before) else len(text) - min(tail, len(before) - end)
+        yield text[start:cut]
+        start = cut
+
+
+def _shared_start(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - characters are what is wanted
+
+
+def _as_json(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip()[:1] in ("{", "[") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _without_logprobs(value: Any, depth: int = 0) -> Any:
+    """Log probabilities spell the original text out again, token by token."""
+    if isinstance(value, list) and depth < 8:
+        cleaned = [_without_logprobs(item, depth + 1) for item in value]
+        return value if all(new is old for new, old in zip(cleaned, value, strict=True)) else cleaned
+    fields: Mapping[Any, Any] = (fields_of(value) if depth < 8 else None) or {}
+    after: dict[Any, Any] = {
+        name: ([] if isinstance(field, list) else None)
+        if name == "logprobs" and field and field is not True
+        else _without_logprobs(field, depth + 1)
+        for name, field in fields.items()
+    }
+    return value if all(after[name] is field for name, field in fields.items()) else with_fields(value, after)

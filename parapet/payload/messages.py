@@ -1,0 +1,102 @@
+"""How chat messages, responses and stream events are laid out by the model SDKs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SDK_PACKAGES = frozenset({"openai", "anthropic"})
+
+CREDENTIALS = frozenset({"extra_headers", "extra_query", "api_key", "timeout"})
+"""Arguments of a model call that steer the transport and never reach the model."""
+SETTINGS = _words(
+    "model tools tool_choice functions function_call response_format output_config reasoning "
+    "reasoning_effort thinking service_tier stop stop_sequences include modalities truncation verbosity "
+    "previous_response_id"
+)
+"""Arguments of a model call that the API interprets, so a transform must not reword them."""
+STRUCTURE = _words(
+    "role type object id call_id item_id tool_call_id tool_use_id file_id name model status finish_reason "
+    "stop_reason service_tier system_fingerprint detail format media_type mime_type url ttl phase"
+)
+"""The same, within a message."""
+PROSE = frozenset({"content", "text", "refusal", "delta", "transcript"})
+"""Fields of a message that hold what a person reads."""
+RUNNING = PROSE | {
+    "arguments",
+    "partial_json",
+    "thinking",
+    "reasoning",
+    "reasoning_content",
+    "token",
+    "chunk",
+}
+"""Fields whose text runs on from one item of a stream to the next."""
+ASIDE = re.compile(r"arguments|reasoning|thinking|summary|tool|instructions|logprobs|citations|parsed|_call")
+"""Fields and event types whose text is not the reply."""
+OWN_DATA = frozenset({"input", "parsed", "parsed_output", "parsed_arguments", "args", "metadata"})
+"""Fields of a message that can hold the application's own records."""
+POSITION = ("type", "index", "output_index", "content_index", "summary_index")
+"""What tells one running text in a stream from another."""
+
+OPAQUE = frozenset({"signature", "encrypted_content", "obfuscation"})
+MEDIA_BYTES = frozenset({"data", "file_data", "b64_json", "base64", "result", "partial_image_b64"})
+BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]+=*\s*")
+DATA_URI = re.compile(r"(data:[\w.+-]{1,80}/[\w.+=;-]{1,200};base64,[A-Za-z0-9+/]+=*)")
+
+_MESSAGE_TYPE = re.compile(
+    r"(input_|output_)?text|tool_(use|result)|function_call(_output)?|message(_start|_delta|_stop)?"
+    r"|content_block_\w+|response\.[\w.]+"
+)
+_MEDIA_TYPES = _words(
+    "image image_url input_image audio input_audio video video_url file input_file document "
+    "image_generation_call computer_screenshot"
+)
+_MEDIA_CARRIERS = MEDIA_BYTES | _MEDIA_TYPES | {"source", "url", "file_id", "file_url"}
+_MEDIA_DESCRIPTIONS = ("mime_type", "mimeType", "media_type", "transcript")
+
+
+def is_from_sdk(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in SDK_PACKAGES
+
+
+def is_message(value: object, fields: Mapping[Any, Any]) -> bool:
+    if "role" in fields:
+        return "content" in fields or "tool_calls" in fields or "parts" in fields
+    kind = fields.get("type") or fields.get("object")
+    if isinstance(kind, str) and (
+        kind.startswith(("chat.completion", "response")) or _MESSAGE_TYPE.fullmatch(kind)
+    ):
+        return True
+    return type(value) is not dict and (
+        is_from_sdk(value) or ("additional_kwargs" in fields and "content" in fields)
+    )
+
+
+def is_media(fields: Mapping[Any, Any]) -> bool:
+    kind = fields.get("type")
+    if isinstance(kind, str) and kind in _MEDIA_TYPES:
+        source = fields.get("source")
+        source_type = source.get("type") if isinstance(source, Mapping) else getattr(source, "type", None)
+        return source_type not in ("text", "content") and not _MEDIA_CARRIERS.isdisjoint(fields)
+    if "data" in fields:
+        return kind != "text" and any(name in fields for name in _MEDIA_DESCRIPTIONS)
+    return bool(fields.get("b64_json") or fields.get("partial_image_b64"))
+
+
+def model_of(request: Mapping[str, Any]) -> Any:
+    """The model that a request names, if any. `extra_body` overrides the other arguments."""
+    extra = request.get("extra_body")
+    model = extra["model"] if isinstance(extra, Mapping) and "model" in extra else request.get("model")
+    return None if is_sentinel(model) else model
+
+
+def is_sentinel(value: object) -> bool:
+    """Whether this is an SDK's marker for an argument that was left out."""
+    return is_from_sdk(value) and type(value).__name__ in ("NotGiven", "Omit")

@@ -1,0 +1,178 @@
+"""The one walk over a payload. It shows each text to a visitor, and copies only what the visitor changes."""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import ipaddress
+import numbers
+import operator
+import os
+import types
+from collections import deque
+from collections.abc import Mapping, Set, ValuesView
+from typing import Any
+
+from parapet.errors import Refusal
+from parapet.payload import messages
+from parapet.payload.streams import Replay, drain, is_stream
+from parapet.records import fields_of, is_uuid, with_fields
+
+MAX_DEPTH = 100
+MAX_PARTS = 2_000_000
+MAX_LABELLED = 200
+
+Steps = tuple[Any, ...]
+"""The keys and positions that lead to a text."""
+
+# What a value is inside of.
+PLAIN, MESSAGE, MEDIA = range(3)
+
+_NOT_TEXT = {MESSAGE: messages.OPAQUE, MEDIA: messages.OPAQUE | messages.MEDIA_BYTES}
+_WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias, range)
+_SPELT = (numbers.Number, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
+_ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
+_PYDANTIC_STRINGS = ("pydantic.networks", "pydantic.types", "pydantic_core")
+
+
+def label_of(text: str, steps: Steps, scope: int) -> str:
+    """The field name to scan a short value under: `password` says much of `hunter2`."""
+    if scope == PLAIN and len(text) <= MAX_LABELLED:
+        for step in reversed(steps):
+            if isinstance(step, str):
+                return step if len(step) <= MAX_LABELLED else ""
+    return ""
+
+
+def spelling(value: object) -> str | None:
+    """How a number, date, id, path or address reads as text; None for anything else."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value)) if abs(value) < 1e20 else str(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, (*_SPELT, *_ADDRESSES)) or is_uuid(value):
+        return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return str(value) if type(value).__module__.startswith(_PYDANTIC_STRINGS) else None
+
+
+class Walk:
+    may_use_up = True
+    """Whether an iterator may be read. Only a caller that passes the walk's result on can allow that."""
+
+    def __init__(self, max_parts: int = MAX_PARTS) -> None:
+        self.parts_left = max_parts
+        self.media = False
+        self.unreadable: Refusal | None = None
+        """Set rather than raised, so that the walk still hands back the iterators it has used up."""
+
+    def text(self, text: str, steps: Steps, scope: int) -> str:
+        """Visit a string. Returning it unchanged leaves the payload as it is."""
+        return text
+
+    def scalar(self, text: str, steps: Steps, scope: int) -> str:
+        """Visit the spelling of a number, date or the like."""
+        return self.text(text, steps, scope)
+
+    def key(self, name: str) -> str:
+        """Visit a mapping's key."""
+        return name
+
+    def enter(self, fields: Mapping[Any, Any], steps: Steps, scope: int) -> Steps:
+        """The steps by which a record's fields are reached."""
+        return steps
+
+    def over(self, value: Any, steps: Steps = (), scope: int = PLAIN, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self._string(value, steps, scope)
+        if value is None or value is True or value is False:
+            return value
+        if depth > MAX_DEPTH:
+            raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        if isinstance(value, list | tuple | Set | deque | ValuesView):
+            return self._collection(value, steps, scope, depth + 1)
+        if (fields := fields_of(value)) is not None:
+            return self._record(value, fields, steps, scope, depth + 1)
+        if isinstance(value, enum.Enum):
+            changed = self.over(value.value, steps, scope, depth + 1)
+            return value if changed is value.value else changed
+        if (text := spelling(value)) is not None:
+            changed = self.scalar(text, steps, scope)
+            return value if changed == text else changed
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self._bytes(value, steps, scope)
+        if is_stream(value):
+            return self.stream(value, steps, scope, depth + 1)
+        if not messages.is_sentinel(value) and not isinstance(value, _WORDLESS):
+            self.unreadable = Refusal(f"a value of type {type(value).__name__} cannot be read as text")
+        return value
+
+    def stream(self, stream: Any, steps: Steps, scope: int, depth: int) -> Any:
+        """Reading an iterator uses it up, so a replay takes its place."""
+        if isinstance(stream, Replay):
+            changed = self._collection(stream.waiting, steps, scope, depth)
+            return stream if changed is stream.waiting else Replay(changed, stream)
+        if not self.may_use_up:
+            raise Refusal("reading an iterator would use it up: pass a list, or use a decorator")
+        held = drain(stream)
+        if held.refusal:
+            raise held.refusal
+        return Replay(self._collection(list(held), steps, scope, depth), stream)
+
+    def count(self, parts: int) -> None:
+        self.parts_left -= parts
+        if self.parts_left < 0:
+            raise Refusal(f"the payload has more than {MAX_PARTS:,} parts")
+
+    def _string(self, text: str, steps: Steps, scope: int) -> str:
+        if scope != PLAIN and steps[-1] in _NOT_TEXT[scope] and messages.BASE64.fullmatch(text):
+            return text
+        if ";base64," in text and len(parts := messages.DATA_URI.split(text)) > 1:
+            self.media = True
+            parts[::2] = [part and self.text(part, steps, scope) for part in parts[::2]]
+            changed = "".join(parts)
+        else:
+            changed = self.text(text if type(text) is str else str.__str__(text), steps, scope)
+        return text if changed == text else changed
+
+    def _bytes(self, value: bytes | bytearray | memoryview, steps: Steps, scope: int) -> Any:
+        text = str(value, "utf-8", "surrogateescape") if scope != MEDIA else "\0"
+        if "\0" in text:
+            self.media = True
+            return value
+        changed = self._string(text, steps, scope)
+        return value if changed is text else changed.encode("utf-8", "surrogateescape")
+
+    def _collection(self, value: Any, steps: Steps, scope: int, depth: int) -> Any:
+        self.count(len(value))
+        before = list(value)  # A view makes new items each time.
+        after = [self.over(item, (*steps, position), scope, depth) for position, item in enumerate(before)]
+        if all(map(operator.is_, before, after)):
+            return value
+        if hasattr(value, "_make"):
+            return value._make(after)
+        return next((kind for kind in (tuple, frozenset, set, deque) if isinstance(value, kind)), list)(after)
+
+    def _record(self, value: Any, fields: Mapping[Any, Any], steps: Steps, scope: int, depth: int) -> Any:
+        self.count(len(fields))
+        if scope == MESSAGE and steps[-1] in messages.OWN_DATA:
+            scope = PLAIN
+        if messages.is_media(fields):
+            scope, self.media = MEDIA, True
+        elif scope == PLAIN and messages.is_message(value, fields):
+            scope = MESSAGE
+        steps = self.enter(fields, steps, scope)
+        after: dict[Any, Any] = {}
+        same = True
+        for name, field in fields.items():
+            new_name = self.key(name) if isinstance(name, str) else self.over(name, steps, PLAIN, depth)
+            if new_name != name:
+                same = False
+                while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
+                    new_name = f"{new_name} ({len(after) + 1})"
+            after[new_name] = new_field = self.over(field, (*steps, name), scope, depth)
+            same &= new_field is field
+        if same:
+            return value
+        if not isinstance(value, Mapping) and after.keys() != fields.keys():
+            return after
+        return with_fields(value, after)

@@ -1,0 +1,147 @@
+"""The mistakes that are refused at load, because each would silently weaken a rule."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from cedarpy import pst
+
+from parapet.errors import Problem
+from parapet.policy.analysis import Place
+from parapet.policy.rule import Rule
+from parapet.policy.uses import How, Use
+from parapet.policy.values import MAX_VALUE_DEPTH
+from parapet.policy.vocabulary import (
+    ACTIONS,
+    APPROVE,
+    EACH,
+    ENTITY,
+    ENTITY_TYPES,
+    GATES,
+    NUMBER,
+    OPEN_RECORDS,
+    TYPES,
+    Path,
+    show_path,
+    suggest,
+)
+
+_VALUES = {"stage": ("pre", "result", "post"), "action": ("review", "alter"), "mode": ("shadow",)}
+_ANNOTATIONS = ("id", "alter_with", "self_approve", *_VALUES)
+# Close to a known annotation, but words that people use for their own.
+_WORDS = frozenset(
+    {"code", "model", "module", "state", "section", "option", "caption", "caution", "sanction"}
+)
+
+
+class Known(NamedTuple):
+    """The names that this folder and its governor declare."""
+
+    transforms: Collection[str]
+    budgets: Collection[str]
+    members: Mapping[Path, Collection[str]]
+    """What each of the built-in sets can contain."""
+
+
+def lint(rule: Rule, known: Known) -> list[Problem]:
+    found = [*_annotations(rule, known), *_entities(rule), *rule.uses.mistakes.items()]
+    for use in rule.uses.values:
+        found += _use(use, known)
+    # A misspelt name also makes a policy unreachable, which would be noise.
+    return [rule.problem(message, hint) for message, hint in dict(found or _reach(rule)).items()]
+
+
+def _annotations(rule: Rule, known: Known) -> Iterator[tuple[str, str]]:
+    annotations = rule.annotations
+    for name, value in annotations.items():
+        if name in _VALUES and value not in _VALUES[name]:
+            yield f'@{name} cannot be "{value}"', suggest(value, _VALUES[name])
+        elif name not in _ANNOTATIONS and (meant := _meant(name, value)):
+            yield f"unknown annotation @{name}", f"did you mean @{meant}?"
+    action = annotations.get("action")
+    if annotations.get("id") == "":
+        yield "@id needs a name", ""
+    if action == "review" and not rule.forbids:
+        yield '@action("review") goes on a forbid', ""
+    if action == "review" and (rule.stage == "result" or (rule.actions and APPROVE in rule.gates)):
+        yield "a tool's result and an approval cannot be held for review", ""
+    if action == "alter" and (rule.forbids or rule.stage is None or rule.transform is None):
+        yield '@action("alter") goes on a permit, with @stage and @alter_with', ""
+    if "alter_with" in annotations and action != "alter":
+        yield '@alter_with needs @action("alter")', ""
+    if rule.transform is not None and rule.transform not in known.transforms:
+        yield f'unknown transform "{rule.transform}"', suggest(rule.transform, known.transforms)
+    if rule.stage == "result" and not rule.forbids and action != "alter":
+        yield 'a plain permit has no effect at @stage("result")', "that gate takes forbids and alters"
+    if "self_approve" in annotations and (rule.forbids or APPROVE not in rule.gates):
+        yield '@self_approve goes on a permit for Action::"approve"', ""
+    if annotations.get("self_approve", "") not in ("", "true"):
+        yield "@self_approve takes no value", "leave it out to forbid approving one's own call"
+
+
+def _meant(name: str, value: str) -> str | None:
+    """The known annotation that `name` looks like a slip for."""
+    lowered = name.lower()
+    for known, values in _VALUES.items():
+        if lowered in values or (lowered in _WORDS | {"effect", "phase"} and value in values):
+            return f'{known}("{lowered if lowered in values else value}")'
+    if set(lowered.strip("_")) == set("id"):
+        return "id"
+    anagrams = [known for known in _ANNOTATIONS if sorted(known) == sorted(lowered)]
+    close = anagrams or difflib.get_close_matches(lowered, _ANNOTATIONS[1:], n=1, cutoff=0.75)
+    return close[0] if close and lowered not in _WORDS and abs(len(close[0]) - len(name)) <= 2 else None
+
+
+def _entities(rule: Rule) -> Iterator[tuple[str, str]]:
+    scopes = (rule.policy.principal, rule.policy.resource)
+    tested = [str(scope.entity_type) for scope in scopes if isinstance(scope, pst.ScopeIs | pst.ScopeIsIn)]
+    for kind in sorted({*tested, *(kind for kind, _ in rule.entities)} - {*ENTITY_TYPES, "Action"}):
+        yield f'unknown entity type "{kind}"', suggest(kind, ENTITY_TYPES)
+    for action in sorted(name for kind, name in rule.entities if kind == "Action" and name not in ACTIONS):
+        yield f'unknown action "{action}"', suggest(action, ACTIONS)
+
+
+def _use(use: Use, known: Known) -> Iterator[tuple[str, str]]:
+    path, how, detail = use
+    if len(path) - 1 > MAX_VALUE_DEPTH:
+        yield f"a value more than {MAX_VALUE_DEPTH} levels deep is read", ""
+    elif len(path) == 1:
+        if how is not How.TYPED:
+            yield "context cannot be compared as a whole", ""
+    elif path[:2] == ("context", "usage") and len(path) > 2:
+        if path[2] not in known.budgets:
+            yield (
+                f'unknown budget "{path[2]}"',
+                suggest(str(path[2]), known.budgets) or "declare it in checks.toml",
+            )
+        elif how is How.TYPED and detail != NUMBER:
+            yield f"{show_path(path[:3])} is {NUMBER}, not {detail}", ""
+    elif path in TYPES:
+        if how is How.TYPED and detail != TYPES[path] and TYPES[path] != ENTITY:
+            yield f"{show_path(path)} is {TYPES[path]}, not {detail}", ""
+        members = known.members.get(path[:-1]) if path[-1] is EACH else None
+        if how is How.EQUALS and members is not None and isinstance(detail, str) and detail not in members:
+            yield f'{show_path(path[:-1])} never contains "{detail}"', suggest(detail, members)
+    elif how is How.PRESENT and path[:2] not in OPEN_RECORDS and (len(path) == 2 or path[:-1] in TYPES):
+        siblings = [str(other[-1]) for other in TYPES if other[:-1] == path[:-1] and other[-1] is not EACH]
+        yield f"unknown key {show_path(path)}", suggest(str(path[-1]), siblings)
+
+
+def _reach(rule: Rule) -> Iterator[tuple[str, str]]:
+    at_gates = {gate: rule.uses_at(Place(gate)) for gate in rule.gates}
+    missing = {key: gate for gate, uses in reversed(at_gates.items()) for key in uses.keys - gate.keys}
+    for key, gate in sorted(missing.items()):
+        having = " and ".join(other.name for other in GATES[:-1] if key in other.keys)
+        yield (
+            f"context.{key} does not exist at the {gate.name} gate, which this policy covers",
+            f"it exists at {having}: narrow the scope or @stage, or guard with `context has {key}`",
+        )
+    if not missing and all(uses.truth is False for uses in at_gates.values()):
+        hint = "its stage, principal, action and resource never meet in one call"
+        if isinstance(rule.policy.principal, pst.ScopeEq) or isinstance(rule.policy.resource, pst.ScopeEq):
+            hint += "; a role, group or label needs `in`, not `==`"
+        if rule.transform is not None and rule.stage == "pre":
+            hint = "tool arguments are never altered"
+        yield "no gate can reach this policy", hint

@@ -1,0 +1,140 @@
+"""From a folder's texts to a checked set of policies, or to every mistake in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from parapet.errors import MissingExtra, PolicyError, PolicyRef, Problem
+from parapet.policy.checks import Checks, line_of_key, read_checks
+from parapet.policy.entities import Entities
+from parapet.policy.folder import CHECKS, ENTITIES, Files, digest_of, is_policy_file
+from parapet.policy.lint import Known, lint
+from parapet.policy.plan import Planner
+from parapet.policy.rule import Rule
+from parapet.policy.stack import on_big_stack
+from parapet.policy.syntax import parse_file
+from parapet.policy.vocabulary import SCANNER_KEYS, SCORER_KEYS, Path
+from parapet.scanners import BadPattern, Scanner, Scanners
+from parapet.scorers import Scorers
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Backends:
+    """What the application supplies in Python, and policies may rely on."""
+
+    scorers: Scorers = field(default_factory=Scorers)
+    injection: str | Scanner = "rules"
+    scanners: Sequence[Scanner] = ()
+    transforms: Collection[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Policies:
+    """One generation of a policy folder. It never changes: a reload makes another."""
+
+    generation: int
+    digest: str
+    rules: tuple[Rule, ...]
+    entities: Entities
+    checks: Checks
+    scanners: Scanners
+    keys: frozenset[str]
+    """Every context key that some policy reads."""
+    planner: Planner
+
+
+def load(files: Files, backends: Backends, *, origin: str, generation: int = 1) -> Policies:
+    """Raises `PolicyError` with every problem. `origin` names the folder in messages."""
+    return on_big_stack(lambda: _load(files, backends, origin, generation))
+
+
+def _load(files: Files, backends: Backends, origin: str, generation: int) -> Policies:
+    problems: list[Problem] = []
+
+    def attempt(read: Callable[[], T], fallback: Callable[[], T]) -> T:
+        try:
+            return read()
+        except PolicyError as error:
+            problems.extend(error.problems)
+            return fallback()
+
+    entities = attempt(lambda: Entities(files.get(ENTITIES, "[]")), Entities)
+    checks = attempt(lambda: read_checks(files.get(CHECKS)), Checks)
+    scanners = attempt(lambda: _scanners(checks, backends, files), Scanners)
+    settings_are_whole = not problems  # Without them, a policy's right names would seem wrong.
+    rules = tuple(_parse(files, entities, problems))
+    if not rules and not problems:
+        problems.append(Problem(origin, 0, "holds no policy", "policies go in files that end in .cedar"))
+    problems += _repeated_ids(rules)
+    if settings_are_whole:
+        known = Known({"redact", *backends.transforms}, checks.budgets, _members(rules, checks, scanners))
+        problems += [problem for rule in rules for problem in lint(rule, known)]
+        problems += _missing_backends(rules, checks, scanners, backends.scorers)
+    if problems:
+        raise PolicyError(*sorted(problems, key=lambda problem: (problem.file, problem.line)))
+    keys = frozenset(key for rule in rules for key in rule.uses.keys)
+    return Policies(
+        generation, digest_of(files), rules, entities, checks, scanners, keys, Planner(rules, entities)
+    )
+
+
+def _scanners(checks: Checks, backends: Backends, files: Files) -> Scanners:
+    try:
+        return Scanners(
+            allow=checks.allow,
+            patterns=checks.patterns,
+            injection=backends.injection,
+            extra=backends.scanners,
+        )
+    except BadPattern as bad:
+        raise PolicyError(
+            Problem(CHECKS, line_of_key(files[CHECKS], "patterns", bad.name), str(bad))
+        ) from None
+
+
+def _parse(files: Files, entities: Entities, problems: list[Problem]) -> Iterator[Rule]:
+    position = 0
+    for file in sorted(filter(is_policy_file, files)):
+        for statement, policy in parse_file(file, files[file], problems):
+            ref = PolicyRef(f"policy{position}", policy.annotations.get("id"), file, statement.line)
+            yield Rule(policy, ref, statement.text, entities)
+            position += 1
+
+
+def _repeated_ids(rules: Sequence[Rule]) -> Iterator[Problem]:
+    # A policy without an @id goes by its position, so an @id must not take that name either.
+    owners = {rule.ref.id: rule for rule in rules if not rule.ref.name}
+    for rule in rules:
+        if rule.ref.name and (first := owners.setdefault(rule.ref.name, rule)) is not rule:
+            yield rule.problem(
+                f'@id("{rule.ref.name}") is repeated', f"also at {first.ref.file}:{first.ref.line}"
+            )
+
+
+def _members(rules: Sequence[Rule], checks: Checks, scanners: Scanners) -> dict[Path, Collection[str]]:
+    return {
+        **{("context", key): scanners.kinds(key) for key in ("pii", "secrets", "patterns")},
+        ("context", "judge", "violations"): checks.violations,
+        ("context", "held_by"): {rule.label for rule in rules if rule.is_review},
+    }
+
+
+def _missing_backends(
+    rules: Sequence[Rule], checks: Checks, scanners: Scanners, scorers: Scorers
+) -> Iterator[Problem]:
+    readers = {key: rule for rule in reversed(rules) for key in rule.uses.keys}
+    for key, table, declared in (
+        ("judge", "violations", checks.violations),
+        ("patterns", "patterns", checks.patterns),
+    ):
+        if key in readers and not declared:
+            yield readers[key].problem(f"context.{key} has nothing to find", f"add [{table}] to {CHECKS}")
+    for key in sorted(readers.keys() & (SCANNER_KEYS | SCORER_KEYS)):
+        try:
+            (scanners if key in SCANNER_KEYS else scorers).require(frozenset([key]))
+        except MissingExtra as missing:
+            yield readers[key].problem(str(missing))

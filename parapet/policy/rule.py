@@ -1,0 +1,114 @@
+"""One policy, with its annotations read and the gates at which it applies worked out."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from cedarpy import pst
+
+from parapet.errors import PolicyRef, Problem
+from parapet.policy import exact
+from parapet.policy.analysis import Place, analyse
+from parapet.policy.entities import Entities
+from parapet.policy.uses import Uses, uid_of
+from parapet.policy.vocabulary import APPROVE, GATES, RESULT, SELF_APPROVE, TEXT_KEYS, TOOL, Gate
+from parapet.principal import Uid
+
+_APPROVE_ACTION = ("Action", "approve")
+
+
+class Rule:
+    def __init__(self, policy: pst.Template, ref: PolicyRef, text: str, entities: Entities) -> None:
+        self.policy, self.ref, self.text, self._entities = policy, ref, text, entities
+        self.position = int(ref.id.removeprefix("policy"))
+        self.annotations = annotations = policy.annotations
+        self.label = ref.name or ref.id
+        self.forbids = policy.effect == "forbid"
+        self.stage = annotations.get("stage")
+        self.is_review = annotations.get("action") == "review"
+        self.is_shadow = annotations.get("mode") == "shadow"
+        self.transform = annotations.get("alter_with") if annotations.get("action") == "alter" else None
+
+        self.principal, self.resource = _named_by(policy.principal), _named_by(policy.resource)
+        """The entities that the scope names, if any."""
+        self.actions = _actions(policy.action)
+        self.uses = analyse(policy, entities, Place())
+        """Every use, wherever it is reached."""
+        self.entities = {
+            *self.uses.entities,
+            *(self.actions or ()),
+            *filter(None, [self.principal, self.resource]),
+        }
+        self.gates = tuple(gate for gate in GATES if self._in_scope(gate) and self._applies_at(gate))
+
+    def uses_at(self, place: Place) -> Uses:
+        return analyse(self.policy, self._entities, place) if self.uses.varies_by_place else self.uses
+
+    def admits(self, uid: Uid) -> bool:
+        """Whether the scope admits a user or resource that is `in` the entity which it names."""
+        scope = self.policy.principal if uid[0] == "User" else self.policy.resource
+        return _named_by(scope) == uid if isinstance(scope, pst.ScopeEq) else _admits_type(scope, uid[0])
+
+    def problem(self, message: str, hint: str = "") -> Problem:
+        return Problem(self.ref.file, self.ref.line, message, hint)
+
+    @functools.cached_property
+    def for_cedar(self) -> pst.Template:
+        """The policy under its folder-wide id, with exact comparisons."""
+        clauses = exact.rewrite(self.policy.clauses)
+        return dataclasses.replace(self.policy, id=self.ref.id, clauses=clauses, annotations=pst.FrozenMap())
+
+    @functools.cached_property
+    def only_tool(self) -> str | None:
+        """The name of the one tool that this policy is about, by its scope or by its conditions."""
+        if self.resource:
+            return self.resource[1] if self.resource[0] == "Tool" else None
+        named = [name for kind, name in self.uses.entities if kind == "Tool"]
+        if len(named) != 1:
+            return None
+        other = ("Tool", named[0] + "'")
+        return named[0] if self.uses_at(Place(TOOL, other, frozenset([other]))).truth is False else None
+
+    def _in_scope(self, gate: Gate) -> bool:
+        return (
+            (self.actions is None or ("Action", gate.action) in self.actions)
+            and any(self._may_admit(self.policy.resource, kind) for kind in gate.resource_types)
+            and self._may_admit(self.policy.principal, "User")
+        )
+
+    def _may_admit(self, scope: pst.PrincipalOrResourceConstraint, kind: str) -> bool:
+        if not _admits_type(scope, kind):
+            return False
+        if (named := _named_by(scope)) is None:
+            return True
+        return named[0] == kind if isinstance(scope, pst.ScopeEq) else self._entities.may_contain(named, kind)
+
+    def _applies_at(self, gate: Gate) -> bool:
+        hard_forbid = self.forbids and not self.is_review
+        if self.stage is not None:
+            return gate.stage == self.stage and not (gate is TOOL and self.transform is not None)
+        if gate is RESULT:
+            return hard_forbid and not TEXT_KEYS.isdisjoint(self.uses_at(Place(RESULT)).keys)
+        if gate is SELF_APPROVE and not self.forbids and "self_approve" not in self.annotations:
+            return False
+        if gate in (APPROVE, SELF_APPROVE):
+            unscoped = self.actions is None and isinstance(self.policy.resource, pst.ScopeAny)
+            about_principal = unscoped and self.uses.variables <= {"principal"}
+            return _APPROVE_ACTION in self.entities or (hard_forbid and about_principal)
+        return True
+
+
+def _admits_type(scope: pst.PrincipalOrResourceConstraint, kind: str) -> bool:
+    return not isinstance(scope, pst.ScopeIs | pst.ScopeIsIn) or str(scope.entity_type) == kind
+
+
+def _named_by(scope: pst.PrincipalOrResourceConstraint) -> Uid | None:
+    entity = getattr(scope, "entity", None)
+    return uid_of(entity) if isinstance(entity, pst.EntityUid) else None
+
+
+def _actions(scope: pst.ActionConstraint) -> list[Uid] | None:
+    if isinstance(scope, pst.ScopeAny):
+        return None
+    return [uid_of(scope.entity)] if isinstance(scope, pst.ActionEq) else list(map(uid_of, scope.entities))

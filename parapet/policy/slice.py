@@ -1,0 +1,170 @@
+"""Asking Cedar about the few policies whose scope matches one gate, resource and kind of principal."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cedarpy
+from cedarpy import pst
+
+from parapet.policy.analysis import Place
+from parapet.policy.entities import Entities, as_json
+from parapet.policy.reading import Reading
+from parapet.policy.rule import Rule
+from parapet.policy.stack import on_big_stack
+from parapet.policy.uses import Uses
+from parapet.policy.values import as_json as value_as_json
+from parapet.policy.vocabulary import RESULT, Gate, Resource
+from parapet.principal import Principal, Uid
+
+PERMITTED = "permitted"
+DENIED = "denied: no permit matched or forbid applied"
+
+_ANYONE = pst.Template("", "permit", pst.ScopeAny(), pst.ScopeAny(), pst.ScopeAny(), (), pst.FrozenMap())
+_ERROR = re.compile(r"error while evaluating policy `(policy\d+)`: (.*)", re.DOTALL)
+# Cedar's messages quote values, so only these kinds are passed on. Each is matched at the message's start.
+_ERROR_KINDS = {
+    "type error": "type error",
+    "record does not have": "missing attribute",
+    "`": "missing attribute",
+    "entity ": "missing attribute",
+    "integer overflow": "integer overflow",
+    "error while evaluating `": "invalid extension value",
+    "recursion limit": "recursion limit",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A decision before it has a time and a generation. It holds no content, so it can be remembered."""
+
+    effect: str
+    reason: str
+    rules: tuple[Rule, ...] = ()
+    """The determining policies."""
+    errors: tuple[str, ...] = ()
+    failed: tuple[Rule, ...] = ()
+    """The policies that could not be evaluated."""
+    ids: tuple[str, ...] = field(init=False)
+    names: tuple[str, ...] = field(init=False)
+    """The `@id`s of the policies that determined it or failed."""
+    annotations: Mapping[str, str] = field(init=False)
+    transforms: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        merged: dict[str, str] = {}
+        for rule in self.rules if self.effect != "deny" else ():
+            merged |= {name: value for name, value in rule.annotations.items() if name not in merged}
+        transforms = dict.fromkeys(rule.transform for rule in self.rules if rule.transform)
+        object.__setattr__(self, "ids", tuple(rule.ref.id for rule in self.rules))
+        named = dict.fromkeys(rule.ref.name for rule in (*self.rules, *self.failed) if rule.ref.name)
+        object.__setattr__(self, "names", tuple(named))
+        object.__setattr__(self, "annotations", merged)
+        object.__setattr__(self, "transforms", tuple(transforms))
+
+    @classmethod
+    def failure(cls, cause: str, rule: Rule | None = None) -> Verdict:
+        """A fail-closed denial, with the policy that met the fault if there is one."""
+        error = f"{rule.ref.id}: {cause}" if rule else cause
+        return cls("deny", f"denied: {cause}", (), (error,), (rule,) if rule else ())
+
+
+class Slice:
+    def __init__(
+        self, gate: Gate, resource: Resource, place: Place, rules: Mapping[Rule, Uses], entities: Entities
+    ):
+        self._gate, self._resource, self._place, self._entities = gate, resource, place, entities
+        self.uses = rules
+        self.rules = {rule.ref.id: rule for rule in rules}
+        self.keys = frozenset[str]().union(*(uses.keys for uses in rules.values()))
+        """The context keys that must be gathered, and no others."""
+        self.reading = Reading({rule.ref.id: uses for rule, uses in rules.items()})
+        self._named = {uid for uses in rules.values() for uid in uses.entities}
+
+    def evaluate(
+        self, principal: Principal, values: dict[str, Any], requester: Principal | None = None
+    ) -> Verdict:
+        """Cedar's verdict on `values`, which `reading` took from the request."""
+        request, entities = self._request(principal, values, requester)
+
+        def ask(group: str) -> tuple[bool, list[Rule], list[str]]:
+            if (policies := self._policy_sets.get(group)) is None:
+                return False, [], []
+            answer = cedarpy.is_authorized(request, policies, entities)
+            if any("recursion limit" in error for error in answer.diagnostics.errors):
+                answer = on_big_stack(lambda: cedarpy.is_authorized(request, policies, entities))
+            matched = [self.rules[id] for id in answer.diagnostics.reasons if id in self.rules]
+            return answer.allowed, _in_order(matched), answer.diagnostics.errors
+
+        allowed, matched, errors = ask("enforced")
+        _, alters, alter_errors = ask("alters")
+        if errors or alter_errors:  # Cedar skips a forbid that errs, and may still allow.
+            return self._errors(errors + alter_errors, [] if allowed else matched)
+        if allowed:
+            return Verdict("allow", PERMITTED, tuple(_in_order(matched + alters)))
+        if matched and all(rule.is_review for rule in matched) and ask("permits")[0]:
+            return Verdict(
+                "review", "review required: " + ", ".join(rule.label for rule in matched), tuple(matched)
+            )
+        return Verdict("deny", DENIED, tuple(matched))
+
+    def _request(
+        self, principal: Principal, values: dict[str, Any], requester: Principal | None
+    ) -> tuple[dict[str, Any], str]:
+        resource = (self._resource.type, self._resource.name)
+        context = self.reading.context_json(values)
+        given: dict[Uid, tuple[frozenset[Uid], dict[str, Any]]] = {resource: (self._place.containers, {})}
+        attributes = value_as_json(values["principal"])
+        if requester and "requester" in self.keys:
+            context["requester"] = {"__entity": as_json(requester._entity)}
+            known = {"id": requester.id, "tenant": requester.tenant}
+            given[requester._entity] = (self._entities.expand(requester._memberships), known)
+            attributes |= known if requester._entity == principal._entity else {}
+        given[principal._entity] = (self._entities.expand(principal._memberships), attributes)
+        request = {
+            "principal": as_json(principal._entity),
+            "action": as_json(("Action", self._gate.action)),
+            "resource": as_json(resource),
+            "context": json.dumps(context),
+        }
+        return request, self._entities.for_request(given, self._named)
+
+    @functools.cached_property
+    def _policy_sets(self) -> dict[str, cedarpy.PolicySet]:
+        def build() -> dict[str, cedarpy.PolicySet]:
+            # An alter grants nothing, so Cedar is asked about those apart.
+            enforced = [rule.for_cedar for rule in self.uses if rule.transform is None]
+            groups = {"enforced": [*enforced, _ANYONE] if self._gate is RESULT else enforced}
+            if alters := [rule.for_cedar for rule in self.uses if rule.transform is not None]:
+                groups["alters"] = alters
+            if any(rule.is_review for rule in self.uses):
+                groups["permits"] = [policy for policy in enforced if policy.effect == "permit"]
+            return {
+                name: cedarpy.PolicySet.from_pst(
+                    pst.PolicySet(pst.FrozenMap(), pst.FrozenMap({policy.id: policy for policy in group}), ())
+                )
+                for name, group in groups.items()
+            }
+
+        return on_big_stack(build)
+
+    def _errors(self, messages: list[str], forbids: list[Rule]) -> Verdict:
+        kinds: dict[Rule, str] = {}
+        for message in messages:
+            if not (match := _ERROR.match(message)):
+                return Verdict.failure("Cedar refused the request")
+            found = (kind for start, kind in _ERROR_KINDS.items() if match[2].startswith(start))
+            kinds[self.rules[match[1]]] = next(found, "evaluation error")
+        failed = _in_order(kinds)
+        errors = tuple(f"{rule.ref.id}: {kinds[rule]}" for rule in failed)
+        reason = f"denied: a policy could not be evaluated ({kinds[failed[0]]})"
+        return Verdict("deny", reason, tuple(forbids), errors, tuple(failed))
+
+
+def _in_order(rules: Iterable[Rule]) -> list[Rule]:
+    return sorted(rules, key=lambda rule: rule.position)

@@ -1,0 +1,139 @@
+"""Parsing one policy file: finding each policy's line, and keeping from Cedar what would crash it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cedarpy
+from cedarpy import pst
+
+from parapet.errors import Problem
+
+MAX_DEPTH = 96
+"""Levels in a parsed condition. cedarpy takes 100, and exact comparisons add a few."""
+TOO_DEEP = f"the policy is nested or chained more than {MAX_DEPTH} levels deep"
+TOO_DEEP_HINT = 'write a long chain of alternatives as ["a", "b"].contains(…)'
+
+_MAX_ESTIMATE = 3 * MAX_DEPTH
+_BATCH = 100  # Cedar holds the GIL while it builds nodes, so other threads get a turn between batches.
+_STRING_OR_COMMENT = r'"[^"\\]*(?:\\.[^"\\]*)*"?|//[^\n\r]*'
+_TOKEN = re.compile(_STRING_OR_COMMENT + r"|&&|\|\||\b(?:if|has|is)\b|[-+*.!,()\[\]{}]", re.DOTALL)
+_END = re.compile(_STRING_OR_COMMENT + "|;", re.DOTALL)
+_BLANK = re.compile(r"(?:\s+|//[^\n\r]*)*")
+
+
+class Statement(NamedTuple):
+    line: int
+    text: str
+
+
+def parse_file(file: str, text: str, problems: list[Problem]) -> Iterator[tuple[Statement, pst.Template]]:
+    """Each policy in `text`, in order. Needs a big stack."""
+    if not text.strip():
+        problems.append(Problem(file, 1, "the file is empty", "delete it, or write a policy"))
+    statements = []
+    for statement in _split(text):
+        if _is_too_deep(statement.text):
+            problems.append(Problem(file, statement.line, TOO_DEEP, TOO_DEEP_HINT))
+        else:
+            statements.append(statement)
+    for start in range(0, len(statements), _BATCH):
+        yield from _parse(file, statements[start : start + _BATCH], problems)
+
+
+def _parse(
+    file: str, statements: list[Statement], problems: list[Problem]
+) -> Iterator[tuple[Statement, pst.Template]]:
+    try:
+        parsed = cedarpy.policies_to_pst("\n".join(statement.text for statement in statements))
+    except ValueError as error:
+        if len(statements) > 1:  # Cedar's errors have no line, so each statement is tried alone.
+            for statement in statements:
+                yield from _parse(file, [statement], problems)
+        elif "nest" in str(error):
+            problems.append(Problem(file, statements[0].line, TOO_DEEP, TOO_DEEP_HINT))
+        else:
+            problems.append(Problem(file, statements[0].line, f"syntax error: {error}", _hint(str(error))))
+        return
+    for index, statement in enumerate(statements):
+        if policy := parsed.static_policies.get(f"policy{index}"):
+            yield statement, policy
+        else:
+            hint = "write an entity in place of ?principal or ?resource"
+            problems.append(
+                Problem(file, statement.line, "a template that nothing links has no effect", hint)
+            )
+
+
+def _hint(error: str) -> str:
+    if re.search(r"end of input|token `(@|permit|forbid)`", error):
+        return 'does the policy end in ";"?'
+    if re.search(r"token `\d+`", error):
+        return 'a fraction is written as .greaterThan(decimal("9.99"))'
+    return ""
+
+
+def _split(text: str) -> Iterator[Statement]:
+    ends = [match.end() for match in _END.finditer(text) if match[0] == ";"]
+    line, counted, start = 1, 0, 0
+    for end in (*ends, len(text)):
+        blank = _BLANK.match(text, start, end)
+        start = blank.end() if blank else start
+        if start < end:
+            line += text.count("\n", counted, start)
+            counted = start
+            yield Statement(line, text[start:end])
+        start = end
+
+
+@dataclass(slots=True)
+class _Bracket:
+    """The depth of the expression being read between one pair of brackets."""
+
+    links: int = 0  # &&, || and if
+    steps: int = 0  # Other operators, in the current operand.
+    inner: int = 0  # The deepest bracket in the current operand.
+    operand: int = 0  # The deepest finished operand.
+    deepest: int = 0  # The deepest finished expression.
+    tests: int = 0  # `has` and `is`, one within the other, in the current operand.
+    most_tests: int = 0
+
+    def end_operand(self) -> None:
+        self.operand = max(self.operand, self.steps + self.inner)
+        self.most_tests = max(self.most_tests, self.tests)
+        self.steps = self.inner = self.tests = 0
+
+    def end_expression(self) -> int:
+        self.end_operand()
+        self.deepest = max(self.deepest, self.links + self.operand)
+        self.links = self.operand = 0
+        return self.deepest
+
+
+def _is_too_deep(statement: str) -> bool:
+    """Judge by an upper bound on the depth of the tree, without recursion."""
+    brackets = [_Bracket()]
+    for token in _TOKEN.findall(statement):
+        current = brackets[-1]
+        if token in "([{":
+            current.steps += token != "(" or len(brackets) > 1  # Annotations add no depth.
+            brackets.append(_Bracket())
+        elif token in ")]}" and len(brackets) > 1:
+            outer = brackets[-2]
+            outer.inner = max(outer.inner, brackets.pop().end_expression())
+            outer.tests = max(outer.tests, current.most_tests)
+        elif token in ("&&", "||", "if"):
+            current.links += 1
+            current.end_operand()
+        elif token == ",":
+            current.end_expression()
+        elif token in ("has", "is"):
+            current.tests += 1  # Cedar copies the operand of these, so nesting them grows exponentially.
+        elif token in "-+*.!":
+            current.steps += 1
+        if len(brackets) > MAX_DEPTH or current.tests > 3:
+            return True
+    return sum(bracket.end_expression() for bracket in brackets) > _MAX_ESTIMATE

@@ -1,0 +1,1 @@
+"""The `governance()` block, and what it remembers."""

@@ -1,0 +1,110 @@
+"""`governance()`: saying who is calling, for everything that runs inside the block."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+
+from parapet.principal import Principal, as_principal
+from parapet.session.carry import carried
+from parapet.session.sources import Sources
+
+if TYPE_CHECKING:
+    from parapet.governor import Governor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+current: ContextVar[Session | None] = ContextVar("parapet_session", default=None)
+
+
+class Session:
+    """An open `governance()` block."""
+
+    def __init__(self, opener: governance, outer: Session | None) -> None:
+        self._opener, self._outer = opener, outer
+        self.principal = opener._principal
+        self._governor: Governor | None = opener._governor or (outer._governor if outer else None)
+        self._facts: Mapping[str, Any] = {**(outer._facts if outer else {}), **opener._facts}
+        self._sources: Sources = outer._sources if outer else Sources()
+
+    def add_sources(self, *sources: Any) -> None:
+        """Let this block's answers rely on these: strings, or anything that a tool could return."""
+        for source in sources:
+            self._sources.add(source)
+
+    def bind(self, function: Callable[P, T]) -> Callable[P, T]:
+        """`function`, made to run in this block wherever it is called: a new thread starts outside it."""
+
+        @functools.wraps(function)
+        def bound(*args: P.args, **kwargs: P.kwargs) -> T:
+            block = Reentry(self)
+            with block:
+                return cast("T", carried(function(*args, **kwargs), block))
+
+        @functools.wraps(function)
+        async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+            return await cast("Any", bound(*args, **kwargs))
+
+        return cast("Callable[P, T]", bound_async) if inspect.iscoroutinefunction(function) else bound
+
+
+class governance:
+    """Decide the calls inside a `with` or `async with` block as `principal`, a `Principal` or an id.
+
+    `governor` replaces the configured one, and `facts` become `context.facts`. A nested block changes
+    the principal and inherits the rest.
+    """
+
+    def __init__(
+        self,
+        principal: Principal | str,
+        *,
+        governor: Governor | None = None,
+        session: bool | str | None = None,
+        facts: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._principal = as_principal(principal)
+        self._governor, self._session, self._facts = governor, session, dict(facts or {})
+
+    def __enter__(self) -> Session:
+        session = Session(self, current.get())
+        current.set(session)
+        return session
+
+    def __exit__(self, *_: object) -> None:
+        # A generator's block can end late, or in another context. It must not then hand its caller's
+        # principal to whoever happens to be running.
+        session = current.get()
+        while session and session._opener is not self:
+            session = session._outer
+        if session:
+            current.set(session._outer)
+
+    async def __aenter__(self) -> Session:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+
+class Reentry:
+    """Puts each step of a coroutine or generator back in its block, or in one that it opened itself."""
+
+    __slots__ = ("_session", "_token")
+    _token: Token[Session | None]
+
+    def __init__(self, session: Session | None) -> None:
+        self._session = session
+
+    def __enter__(self) -> None:
+        self._token = current.set(self._session)
+
+    def __exit__(self, *_: object) -> None:
+        self._session = current.get()
+        with contextlib.suppress(ValueError):  # The garbage collector closes a coroutine in any context.
+            current.reset(self._token)

@@ -1,0 +1,73 @@
+import itertools
+import os
+
+import hypothesis
+import pytest
+
+import parapet
+from parapet.governor import declared
+from parapet.governor import governor as governor_module
+from tests.support.llm import ScriptedLLM
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+
+
+@pytest.fixture(autouse=True)
+def _no_default_governor(monkeypatch):
+    monkeypatch.setattr(governor_module, "_default", None)
+
+
+@pytest.fixture
+def nothing_declared(monkeypatch):
+    """Forget the decorators of other tests, for verify()."""
+    monkeypatch.setattr(declared, "resources", set())
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Write a policy folder: folder(cedar, {"checks.toml": …}) returns its path."""
+    numbers = itertools.count()
+
+    def write(cedar, files=None):
+        path = tmp_path / f"policies{next(numbers)}"
+        for name, text in ({"main.cedar": cedar} if cedar is not None else {}).items() | (files or {}).items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        path.mkdir(exist_ok=True)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def decisions():
+    """Each (decision, principal, snapshot, resource, context) of the governors that `govern` made."""
+    return []
+
+
+@pytest.fixture
+def govern(folder, decisions):
+    """Configure policies: govern(cedar, files, **options) returns the governor."""
+
+    def configure(cedar, files=None, **options):
+        options.setdefault("on_decision", lambda *arguments: decisions.append(arguments))
+        return parapet.configure(folder(cedar, files), **options)
+
+    return configure
+
+
+@pytest.fixture
+def alice():
+    """Run the test in a block for alice."""
+    with parapet.governance(parapet.Principal("alice", roles=["support"])) as session:
+        yield session
+
+
+@pytest.fixture
+def llm():
+    with ScriptedLLM() as server:
+        yield server
