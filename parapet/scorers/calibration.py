@@ -29,7 +29,7 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """In percent: bad answers that a threshold blocks, good ones that it blocks, and mean accuracy on both."""
+    """In percent: the bad answers that a threshold blocks, the good ones, and the mean accuracy on both."""
 
     threshold: float
     caught: float
@@ -96,4 +96,4 @@ def recommend(files: Sequence[Scored], *, max_blocked: float) -> Rates | None:
     allowed = [each for each in measured if round(each.falsely_blocked, 6) <= max_blocked]
     top = max((round(each.balanced_accuracy, 6) for each in allowed), default=0)
     best = [each for each in allowed if round(each.balanced_accuracy, 6) == top]
-    return best[len(best) // 2] if top > 50 else None
+    return best[(len(best) - 1) // 2] if top > 50 else None

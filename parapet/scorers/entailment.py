@@ -1,0 +1,69 @@
+"""A natural language inference model, shared by the `nli` scorer and the `nli` judge."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from parapet.errors import Refusal
+from parapet.lazy import load_once
+from parapet.scorers.pretrained import Tokens, loading
+
+DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
+
+class Entailment:
+    """A sentence-transformers cross-encoder that has the label "entailment"."""
+
+    def __init__(self, name: str) -> None:
+        import torch
+        from sentence_transformers import CrossEncoder
+
+        with loading(name):
+            # Checkpoints are often stored in half precision, which is many times slower on a CPU.
+            encoder = CrossEncoder(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})
+        self._model: Any = encoder.model
+        self._model.eval()
+        labels = {label.lower(): at for at, label in self._model.config.id2label.items()}
+        if "entailment" not in labels or len(labels) < 2:
+            raise Refusal(f"the model {name!r} is no NLI model: it needs 'entailment' and another label")
+        self._entailed = labels["entailment"]
+        self.tokens = Tokens(encoder.tokenizer, limit=min(encoder.tokenizer.model_max_length, 512))
+        self._lock = threading.Lock()
+        _speed_up(self._model)
+
+    def log_odds(self, premise: str, hypothesis: str) -> float:
+        """The log-odds that `premise` entails `hypothesis`. Refuses a pair that is too long for the model."""
+        import torch
+
+        # One pair at a time: on a CPU, the padding in a batch costs more than batching saves.
+        inputs = self.tokens.encode(premise, hypothesis).to(self._model.device)
+        with self._lock, torch.inference_mode():
+            logits = self._model(**inputs).logits[0]
+        others = torch.cat([logits[: self._entailed], logits[self._entailed + 1 :]])
+        return float(logits[self._entailed] - others.logsumexp(0))
+
+
+load_entailment = load_once(Entailment)
+
+
+def _speed_up(model: Any) -> None:
+    """Save work without changing the arithmetic."""
+    import torch
+
+    with torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.weight.data = layer.weight.t().contiguous().t()  # Quicker for short inputs.
+        if model.config.model_type == "deberta-v2" and model.config.relative_attention:
+            # DeBERTa projects one table of positions again in every call: half the time of a short pair.
+            encoder = model.base_model.encoder
+            positions = encoder.get_rel_embedding().unsqueeze(0)
+            for block in encoder.layer:
+                _remember(block.attention.self.query_proj, positions)
+                _remember(block.attention.self.key_proj, positions)
+
+
+def _remember(layer: Any, constant: Any) -> None:
+    compute, known = layer.forward, layer(constant)
+    layer.forward = lambda given: known if given.equal(constant) else compute(given)

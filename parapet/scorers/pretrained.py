@@ -1,0 +1,144 @@
+"""What the backends on pretrained models share: loading, and fitting text into a model's window."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import threading
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from parapet.errors import Refusal
+from parapet.lazy import require_extra
+from parapet.scorers.judging import parts_of
+
+_PART_TOKENS, _OVERLAP_TOKENS = 256, 48
+
+
+class ModelBackend:
+    """A scorer or judge that loads `model`, a hub name or a folder, on first need."""
+
+    def __init__(self, model: str | os.PathLike[str], threshold: float) -> None:
+        if isinstance(threshold, bool) or not 0 < threshold <= 1:
+            raise ValueError("threshold must be above 0 and at most 1")
+        self.model = os.fspath(model)
+        self.threshold = threshold
+
+    def require(self) -> None:
+        """Raise `MissingExtra` unless the libraries are installed."""
+        require_extra("models", "sentence_transformers", "torch", needed_by=type(self).__name__)
+
+
+class LocalJudge(ModelBackend, ABC):
+    """A judge that scores each part of an answer from 0 to 1 for each violation."""
+
+    def warm(self) -> None:
+        """Load the model."""
+        self._tokens()
+
+    def judge(self, answer: str, violations: Mapping[str, str]) -> dict[str, bool]:
+        """For each violation, whether its score reaches the threshold."""
+        return {name: score >= self.threshold for name, score in self.scores(answer, violations).items()}
+
+    def scores(self, answer: str, violations: Mapping[str, str]) -> dict[str, float]:
+        """Each violation's highest score in any part of `answer`, for choosing a wording or a threshold."""
+        tokens = self._tokens()
+        highest = dict.fromkeys(violations, 0.0)
+        parts = parts_of(tokens.plain(answer), lambda text: tokens.split(text, _PART_TOKENS, _OVERLAP_TOKENS))
+        for part in parts if violations else ():
+            if not tokens.can_read(part):
+                raise Refusal("the judge's model cannot read the answer's script")
+            for name, score in zip(violations, self._weigh(part, violations), strict=True):
+                highest[name] = max(highest[name], score)
+        return highest
+
+    @abstractmethod
+    def _tokens(self) -> Tokens:
+        """The model's tokenizer. Loads the model."""
+
+    @abstractmethod
+    def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
+        """Each violation's score in one part."""
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Name the model in a failure to load it. No answer has been read yet, so the cause can stay."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(f"the model {name!r} could not be loaded ({type(error).__name__})") from error
+
+
+def best_device() -> str:
+    """The device that sentence-transformers would choose: an accelerator if there is one."""
+    from sentence_transformers.util import get_device_name
+
+    return get_device_name()
+
+
+def sigmoid(log_odds: float) -> float:
+    """Log-odds as a probability. Refuses NaN, which would fall on the wrong side of some comparison."""
+    if math.isnan(log_odds):
+        raise Refusal("the model returned no number")
+    return (1 + math.tanh(log_odds / 2)) / 2
+
+
+class Tokens:
+    """A tokenizer that is safe across threads, never truncates, and reads no control token in text."""
+
+    def __init__(self, tokenizer: Any, limit: int) -> None:
+        self.limit = limit
+        self._tokenizer = tokenizer
+        self._unknown = tokenizer.unk_token_id
+        self._lock = threading.Lock()
+        controls = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        self._control = re.compile("|".join(map(re.escape, sorted(controls))) or "(?!)")
+
+    def plain(self, text: str) -> str:
+        """`text` with each control token, such as `[SEP]`, spelt apart, and without invisible characters."""
+        text = unicodedata.normalize("NFKC", text)
+        text = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf", "Cs"))
+        return self._control.sub(lambda found: f"{found[0][0]} {found[0][1:-1]} {found[0][-1]}", text)
+
+    def count(self, text: str) -> int:
+        """How many tokens `text` takes."""
+        return len(self._read(self.plain(text)).input_ids)
+
+    def can_read(self, text: str) -> bool:
+        """Whether the vocabulary has most letters of `text`. To a model, unknown ones are all alike."""
+        text = self.plain(text)
+        read = self._read(text)
+        spans = zip(read.input_ids, read.offset_mapping, strict=True)
+        unknown = "".join(text[start:end] for token, (start, end) in spans if token == self._unknown)
+        return 4 * sum(map(str.isalpha, unknown)) <= sum(map(str.isalpha, text))
+
+    def split(self, text: str, size: int, overlap: int = 0) -> list[str]:
+        """All of `text` as pieces of about `size` tokens at most, each sharing `overlap` with the last."""
+        text = self.plain(text)
+        spans = self._read(text).offset_mapping
+        if len(spans) <= size:
+            return [text]
+        # Pieces of equal length, so that the last is no fragment.
+        pieces = math.ceil((len(spans) - overlap) / (size - overlap))
+        cuts = [(len(spans) - overlap) * piece // pieces for piece in range(pieces + 1)]
+        return [text[spans[cuts[at]][0] : spans[cuts[at + 1] + overlap - 1][1]] for at in range(pieces)]
+
+    def encode(self, *texts: str, trusted: bool = False, **options: Any) -> Any:
+        """A text or a pair as a model's input. Only `trusted` text may hold control tokens."""
+        safe = texts if trusted else [self.plain(text) for text in texts]
+        with self._lock:
+            inputs = self._tokenizer(*safe, return_tensors="pt", verbose=False, **options)
+        if inputs.input_ids.shape[1] > self.limit:
+            raise Refusal(f"a text does not fit the model's window of {self.limit} tokens")
+        return inputs
+
+    def _read(self, text: str) -> Any:
+        with self._lock:
+            return self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
