@@ -43,7 +43,7 @@ _OPENER = re.compile(
     r"no (?:problem|worries)|(?:good|great|bad) (?:news|question)|you(?:'re| are) (?:very |most )?welcome|"
     r"my pleasure|(?:i'm |i am )?(?:so |very |really )?sorry(?: about that)?|(?:my )?apologies|i apologi[sz]e|"
     r"unfortunately|however|note|so(?: far)?|without (?:\w+ ){1,2}(?:information|context)|therefore|good ?bye|bye|take care|cheers|(?:best|kind) regards|good luck|"
-    r"safe travels|enjoy|one moment(?: please)?|as an ai(?: language model| assistant)?|"
+    r"safe travels|enjoy|congratulations|careful|heads up|one moment(?: please)?|as an ai(?: language model| assistant)?|"
     rf"(?:based (?:solely )?on|according to) {_THE_SOURCES}|"
     r"hola|gracias|buenos días|lo siento|bonjour|merci(?: beaucoup)?|désolée?|hallo|guten (?:tag|morgen)|"
     r"danke|vielen dank|gerne?|ciao|grazie|olá|obrigad[oa]|здравствуйте|привет|спасибо|"

@@ -15,7 +15,7 @@ from parapet.scorers.lexical.vocabulary import stems, words
 
 _NOTE = re.compile(r"The (?P<tool>[\w.-]{1,80}) call\b(?s:.*?)(?:(?P<denied>was denied)|is held for review)")
 _REPORTING = """request submit try attempt issue process complete done need require allow permit able policy rule
-system action amount limit exceed threshold dollar euro pound account order security automatically time"""
+old new system action amount limit exceed threshold dollar euro pound account order security automatically time"""
 _OF_A_DENIAL = stems(f"{_REPORTING} decline reject refuse restrict prevent stop fail authorize forbid")
 _OF_A_HOLD = stems(f"""{_REPORTING} manager supervisor human team staff member reviewer approver colleague manual
 await hold flag escalate queue forward send sign authorize confirm check proceed notify soon first large money move ahead""")

@@ -15,8 +15,8 @@ from parapet.scorers.lexical.vocabulary import CURRENCIES, UNITS, stem, stems, w
 
 _ABOUT = words("about around roughly approximately approx nearly almost some")
 _ABOVE, _BELOW = words("over above more"), words("under below less fewer")
-_TOTALLING = stems("total altogether combined together sum overall come plus subtotal bring make cost pay")
-_COMPARING = stems("more less fewer cheap difference left remaining save extra longer shorter earlier later short")
+_TOTALLING = stems("total altogether combined together sum overall come plus subtotal bring make cost pay worth")
+_COMPARING = stems("more less fewer cheap difference left remaining save extra longer shorter earlier later short another add need reach")
 _QUANTITIES = stems("qty quantity count units nights hours")
 _IDENTIFIERS = stems("id number code zip phone year sku")
 _FEW = 12  # Among more numbers than this, some pair adds up to nearly anything.
@@ -58,9 +58,12 @@ class Arithmetic:
                 return self._keys[found]
         return None
 
-    def is_count(self, term: Term) -> bool:
-        """Whether `term` is the size of a list, or the number of its rows that share a value."""
-        return term.value.amount in self._counts
+    def is_count(self, terms: list[Term]) -> bool:
+        """Whether the first term is the size of a list, or of a group of its rows, and the next ones allow that."""
+        counted = {term.key for term in terms[1:3] if term.phrase == terms[0].phrase}
+        fields = (field for key in counted for field in self._index.by_name.get(key, ())[:1])
+        is_stated = any(field.amount is not None and field.name_keys <= counted for field in fields if field.name)
+        return terms[0].value.amount in self._counts and not is_stated
 
     def follows(self, terms: list[Term], at: int) -> bool:
         """Whether `terms[at]` is a count, a total, an average or a difference of the sources' numbers."""
@@ -68,7 +71,7 @@ class Arithmetic:
         low, high = _range_of(terms, at)
         unit = terms[at + 1].key if at + 1 < len(terms) else ""
         is_measure = unit in UNITS or (at > 0 and terms[at - 1].key in CURRENCIES)
-        if self.is_count(term) and not is_measure:
+        if self.is_count(terms[at : at + 3]) and not is_measure:
             return True
         if self._is_duration(terms[at : at + 4]) or self._is_duration(terms[max(at - 2, 0) : at + 2]):
             return True
@@ -144,7 +147,7 @@ class Arithmetic:
     @cached_property
     def _pairs(self) -> list[tuple[float, float]]:
         loose = [amount for field, amount in self._numbers.items() if not field.rows]
-        groups = [*self._columns, loose, *([total, amount] for total in self._totals[-3:] for amount in loose[:_FEW])]
+        groups = [*self._columns, loose, *([total, amount] for total in self._totals[-_FEW:] for amount in loose[:_FEW])]
         return [pair for group in groups if len(group) <= _FEW for pair in combinations(group, 2)]
 
     @cached_property

@@ -11,6 +11,7 @@ from parapet.scorers.lexical.actions import Actions
 from parapet.scorers.lexical.features import Comparison
 from parapet.scorers.lexical.fields import misnamed
 from parapet.scorers.lexical.flags import Flags
+from parapet.scorers.lexical.hours import wrong_hours
 from parapet.scorers.lexical.index import Index
 from parapet.scorers.lexical.matching import Matcher
 from parapet.scorers.lexical.rows import Mention, Rows
@@ -85,6 +86,7 @@ class Evidence:
             and (
                 self._rows.mixed_up(matches, mentions, subject)
                 or misnamed(self._matcher, matches, mentions)
+                or wrong_hours(self._index, matches)
                 or self._flags.contradicted(matches, mentions, subject)
             )
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from parapet.scorers.lexical import vocabulary as known
 from parapet.scorers.lexical.flags import OFF, ON
@@ -23,8 +23,11 @@ _ADVERSE = known.stems(
     "fail reject decline refuse deny hinder worsen limited poor inferior irrelevant ineffective ignore exclude "
     "disagree dismiss narrow mediocre useless insignificant worse cancel"
 )
-import os
-INV=float(os.environ.get("INV",.55))
+_GIVEN_AWAY = known.words("free complimentary unlimited")
+_SPARE = known.stems("available remaining left")
+_DEFINITE = known.words("the your this these its their our my")
+_INTRODUCING = known.words("a an by of with for in on at from")
+_SLIGHT = 0.15
 _IN_A_LIST = (",", "and", "or")
 
 
@@ -47,10 +50,10 @@ class Comparison:
         """Whether one detail settles it: a value that no source has, or a near copy that says otherwise."""
         if any(not match.term.is_word and (self.from_records or not _is_loose(match.term)) for match in self._absent):
             return True
-        if self._missing_share > INV and sum(self._absent[match] for match in self._specific) >= 1.8:
+        if self._missing_share > 0.55 and sum(self._absent[match] for match in self._specific) >= 1.8:
             return True
         if self.from_records:
-            return False
+            return any(self._has_rival(match) or self._gives_away(at) for at, match in enumerate(self._matches))
         best = self._ranked[0].keys if self._ranked else set()
         differing = sum(weight for match, weight in self._weights.items() if match.key not in best)
         return differing <= 1.5 and (
@@ -67,7 +70,6 @@ class Comparison:
             "missing_share": self._missing_share,
             "missing_run": min(self._longest_run(), 5) / 2,
             "missing_name": any(is_name(match.term) for match in self._specific),
-            "nothing_found": not any(m.key and weight > 0.5 for m, weight in self._weights.items()),
         }
         return shared | (self._record_measures() if self.from_records else self._prose_measures())
 
@@ -79,12 +81,13 @@ class Comparison:
         closest = " ".join(passage.text for passage in self._ranked[:2])
         denies = any(m.term.negation is Negation.DIRECT and m.found is not Found.OPPOSITE for m in self._matches)
         return {
+            "nothing_found": not any(match.key and weight > 0.5 for match, weight in self._weights.items()),
             "missing_from_brief_source": self._missing_share * brevity,
             "reordered_from_brief_source": 0 if self._index.fields else new_pairs * brevity,
-            "missing_adverse_word": any(match.term.key in _ADVERSE for match in self._absent),
+            "missing_adverse_word": any(match.term.key in _ADVERSE and weight > _SLIGHT for match, weight in self._absent.items()),
             "added_negation": denies and not any(t.negation for p in self._ranked[:5] for t in p.terms),
             "flipped_negation": self._wording.flips_negation(1),
-            "added_contrast": bool(_CONTRAST.search(self._claim) and not _CONTRAST.search(closest)),
+            "added_contrast": not self._index.fields and bool(_CONTRAST.search(self._claim) and not _CONTRAST.search(closest)),
             "opposite_word": self._wording.swaps(known.OPPOSITES, 1),
             "displaced_value": self._wording.displaces(names=False),
             "displaced_name": self._wording.displaces(names=True),
@@ -96,16 +99,13 @@ class Comparison:
         cause = _CAUSE.search(self._claim)
         reason = self._claim[cause.end() :].lower() if cause else ""
         return {
+            "missing_things": math.log1p(sum(map(self._is_new_thing, range(len(self._matches))))),
             "missing_words": math.log1p(sum(self._absent[match] for match in self._specific)),
-            "missing_first_word": self._matches[0] in self._specific and not self._matches[0].term.before,
-            "missing_phrase": any(a in self._specific and b in self._specific for a, b in pairwise(self._matches)),
-            "missing_last_word": self._matches[-1] in self._specific,
-            "unfounded_promise": any(m.term.modal in ("will", "'ll", "should") for m in self._specific),
+            "missing_compound": any(b.term.before == a.term.word and {a, b} <= self._specific for a, b in neighbours),
+            "unfounded_phrase": self._unfounded_phrase(),
             "added_to_list": any(self._extends_list(one, other) for one, other in pairwise(self._matches)),
             "in_place_of_value": any(new in self._specific and self._omits_value(new, key) for new, key in neighbours),
-            "rival_word": any(map(self._has_rival, self._matches)),
             "missing_reason": any(match.term.word in reason for match in self._specific),
-            "missing_status": any(m.term.before in known.AUXILIARIES and not m.term.negated for m in self._specific),
         }
 
     @cached_property
@@ -125,12 +125,26 @@ class Comparison:
         if not term.is_word:
             return 1
         if term.key in _FREE or term.key in self._index.topics:
-            return 0.15
+            return _SLIGHT
         if term.key in known.COMMON or term.value.implies:  # Or half of two overlapping pairs of characters.
             return 0.5
         if self.from_records and not is_name(term) and self._describes(at):
             return 0.5
         return 0.8 if term.word.endswith(("ly", "ing", "ed")) else 1
+
+    def _is_new_thing(self, at: int) -> bool:
+        """Whether a missing word brings in something new. After "the" or "your" it is known, and a verb only links."""
+        match = self._matches[at]
+        if match not in self._specific or match.term.before in _DEFINITE or match.term.word.endswith(("ed", "ing", "ly")):
+            return False
+        ends_phrase = all(other.term.phrase != match.term.phrase for other in self._matches[at + 1 : at + 2])
+        return ends_phrase or match.term.before in _INTRODUCING
+
+    def _unfounded_phrase(self) -> float:
+        """The most that one phrase says without a word from the sources."""
+        phrases = [list(group) for _, group in groupby(self._matches, key=lambda match: match.term.phrase)]
+        unfounded = (p for p in phrases if all(m in self._absent or self._weights[m] < 0.5 for m in p))
+        return min(max((sum(self._absent.get(match, 0) for match in phrase) for phrase in unfounded), default=0), 3)
 
     def _describes(self, at: int) -> bool:
         """Whether a word labels a value, says what a number counts, or is denied: records leave those unsaid."""
@@ -156,6 +170,18 @@ class Comparison:
             and self._said.isdisjoint(term.key for field in fields for term in field.terms)
         )
 
+    def _gives_away(self, at: int) -> bool:
+        """Whether something is called free or unlimited, and the sources have no such word and no zero."""
+        match = self._matches[at]
+        if match.term.word not in _GIVEN_AWAY or match.found is Found.EXACT or "0" in self._index.by_value:
+            return False
+        before, after = self._matches[max(at - 1, 0) : at], self._matches[at + 1 : at + 2]
+        fields = [field for other in before + after for field in self._index.by_name.get(other.key, ())[:1]]
+        if match.term.before in known.AUXILIARIES and not any(field.amount for field in fields):
+            return False
+        is_spare = match.term.word == "free" and match.key in _SPARE
+        return not is_spare and match.term.negation is not Negation.IN_SCOPE and all(m.term.before != "up" for m in after)
+
     def _has_rival(self, match: Match) -> bool:
         """Whether the sources hold a word that rules this one out, such as euro for dollar."""
         if match.term.negated or match.found is Found.EXACT:
@@ -167,7 +193,7 @@ class Comparison:
             return False
         if match.term.key in known.UNITS - known.PERIODS - known.CURRENCIES:
             return False  # It may be a conversion.
-        return any(key in stated and key not in self._index.denied and key not in self._said for key in rivals)
+        return any(key in stated and key not in self._index.denied and (key not in self._said or match.term.before in _IN_A_LIST) for key in rivals)
 
 
 def _is_absent(match: Match) -> bool:

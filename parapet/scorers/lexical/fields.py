@@ -26,15 +26,13 @@ _RISE = stems("increase rise grow climb gain jump")
 _FALL = stems("decrease fall drop decline lose loss shrink dip")
 _CHANGES = stems("change growth delta diff return")
 _TEMPERATURE = stems("temperature celsius fahrenheit")
-_DAYS = [stem(day) for day in known.WEEKDAYS]
-_DAY_SETS = {stem("weekday"): _DAYS[:5], stem("weekend"): _DAYS[5:]}
 _PRICE = stems("price cost fare fee rent rate total amount")
 _EXTREMES = {"cheapest": min, "priciest": max, "lowest": min, "highest": max, "smallest": min, "largest": max}
 _EXTREMES |= {"biggest": max, "best": max, "worst": min}
 
 
 def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) -> bool:
-    """Whether a value stands under another's key, with the wrong sign, or on the wrong day."""
+    """Whether a value stands under another's key, or with the wrong unit, sign or rank."""
     index = matcher.index
     for _, group in groupby(matches, key=lambda match: match.term.phrase):
         phrase = list(group)
@@ -44,20 +42,13 @@ def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) ->
                 continue
             if _wrong_end(match.term, own) or _wrong_sign(phrase, at, own) or _wrong_unit(index, phrase, at, own):
                 return True
-            if _has_rival(index, phrase, at, own) and not _counts_rows(matcher, phrase, at):
+            if _has_rival(index, phrase, at, own) and not matcher.arithmetic.is_count([m.term for m in phrase[at : at + 3]]):
                 return True
-    return _wrong_hours(index, matches) or _wrong_extreme(index, matches, mentions)
+    return _wrong_extreme(index, matches, mentions)
 
 
 def _meanings(term: Term) -> set[str]:
     return {term.key, *known.SYNONYMS.get(term.key, ())}
-
-
-def _counts_rows(matcher: Matcher, phrase: list[Match], at: int) -> bool:
-    if not matcher.arithmetic.is_count(phrase[at].term):
-        return False
-    named = (field for match in phrase[at + 1 : at + 3] for field in matcher.index.by_name.get(match.key, ())[:1])
-    return all(field.amount is None or field.record.listed for field in named)
 
 
 def _has_rival(index: Index, phrase: list[Match], at: int, own: list[Field]) -> bool:
@@ -70,25 +61,26 @@ def _has_rival(index: Index, phrase: list[Match], at: int, own: list[Field]) -> 
     if term.value.kind is Kind.NUMBER and any(field.amount is None for field in own):
         return False
     cues = _cues(phrase, at)
-    meant = {key for match in phrase for key in (match.key, *_meanings(match.term))}
-    near = {key for cue in cues for key in (cue.key, *_meanings(cue.term))}
     said = {match.key for match in phrase}
     for cue in cues:
         for rival in index.by_name.get(cue.key, ())[:CANDIDATES] if cue.key not in known.CURRENCIES else ():
             if not _is_alike(rival, term) or (rival.record.listed and cue.key not in rival.name_keys):
                 continue
-            if _PERCENT in rival.name_keys and _PERCENT not in meant:
+            if _PERCENT in rival.name_keys and all(match.term.key != _PERCENT for match in phrase):
                 continue
             rival_keys = rival.name_keys | rival.outer_keys
             # With both values in the phrase, only the nearest words tell which is which.
-            words_for_own = near if said & keys_of(rival.terms) else meant
+            telling = cues if said & keys_of(rival.terms) and not term.is_word else phrase
+            if rival.name_keys <= said:
+                telling = [match for match in telling if match.key not in rival_keys]
+            words_for_own = {key for match in telling for key in (match.key, *_meanings(match.term))}
             if all(_is_told_apart(field, cue.key, words_for_own - rival_keys) for field in own):
                 return True
     return False
 
 
 def _is_alike(field: Field, term: Term) -> bool:
-    if is_identifier(field) or field.name_keys.intersection(_DAYS):
+    if is_identifier(field) or field.name_keys.intersection(known.WEEKDAYS):
         return False
     if term.is_word:
         return field.text[:1].isupper() and bool(field.terms) and all(other.capital for other in field.terms)
@@ -106,7 +98,8 @@ def _cues(phrase: list[Match], at: int) -> list[Match]:
     """The words that are nearer to `phrase[at]` than to any other value of its kind."""
     term = phrase[at].term
     if term.is_word:
-        return [match for match in phrase[max(at - 1, 0) : at] if not match.term.capital]
+        verbs = [m for m in phrase[at + 1 : at + 2] if m.term.before == term.word and m.term.word.endswith("s")]
+        return [match for match in phrase[max(at - 1, 0) : at] + verbs if not match.term.capital]
     start = max(at - 2 * _REACH, 0)
     window = list(enumerate(phrase[start : at + 2 * _REACH + 1], start))
     others = [n for n, match in window if n != at and match.term.value.kind is term.value.kind]
@@ -154,35 +147,6 @@ def _wrong_sign(phrase: list[Match], at: int, own: list[Field]) -> bool:
         return not is_signed and (is_temperature or (rises and not falls))
     is_change = all(field.name_keys & _CHANGES for field in own)
     return all(amount and amount > 0 for amount in amounts) and (is_signed or (is_change and falls and not rises))
-
-
-def _wrong_hours(index: Index, matches: list[Match]) -> bool:
-    """Whether a time is given for a day of the week whose field does not hold it."""
-    runs: list[tuple[list[str], set[str]]] = [([], set())]
-    last_day, days_first = "", None
-    for match in matches:
-        term, (days, times) = match.term, runs[-1]
-        is_day = term.key in _DAYS or term.key in _DAY_SETS
-        if term.negated or not (is_day or term.value.kind is Kind.TIME):
-            continue
-        days_first = is_day if days_first is None else days_first
-        if days and times and is_day == days_first:
-            runs.append(([], set()))
-            days, times = runs[-1]
-        if not is_day:
-            times.add(match.key)
-        elif last_day in _DAYS and term.key in _DAYS and term.before in ("to", "through", "thru", "until", last_day):
-            week = _DAYS[_DAYS.index(last_day) :] + _DAYS
-            days += week[: week.index(term.key) + 1]
-        else:
-            days += _DAY_SETS.get(term.key, [term.key])
-        last_day = term.key
-    for days, times in runs:
-        hours = {day: keys_of(t for field in index.by_name.get(day, ())[:CANDIDATES] for t in field.terms) for day in days}
-        stated = [keys for keys in hours.values() if keys]
-        if times and stated and (not times <= set().union(*stated) or any(times.isdisjoint(keys) for keys in stated)):
-            return True
-    return False
 
 
 def _wrong_extreme(index: Index, matches: list[Match], mentions: list[Mention]) -> bool:

@@ -16,20 +16,22 @@ from parapet.scorers.lexical.vocabulary import stems, words
 # Words that say only that a flag is set, or that it is not.
 ON = stems("enabled allowed included available required active switchedon permitted offered supported accepted true")
 OFF = stems("disabled inactive switchedoff soldout prohibited forbidden excluded missing absent")
+_FILLERS = known.DISCOURSE | stems("good access business service")
 _NO_CHARGE = stems("free waived 0")
 _CONDITIONS = words("if once until unless when whether would need needs")
 
 # Each line is one status, then the earlier ones that it implies.
-_STATUS_LINES = """delivered arrived > shipped confirmed paid
+_STATUS_LINES = """delivered arrived > successful completed shipped confirmed paid
 shipped dispatched transit > confirmed paid
 cancelled canceled voided terminated >
 refunded reimbursed > paid
 returned > delivered shipped paid
 pending processing queued awaiting waiting held review >
-approved accepted granted > confirmed
+approved accepted granted > confirmed successful
 denied declined rejected refused blocked > failed
 failed failing error unsuccessful >
-completed complete finished succeeded success successful passed done ok > confirmed paid approved
+completed complete finished done > confirmed paid approved successful
+successful success succeeded passed ok > completed confirmed paid approved
 resolved fixed solved closed > completed
 open opened unresolved > pending active
 delayed late postponed >
@@ -44,6 +46,7 @@ confirmed booked scheduled reserved >
 merged > approved resolved completed"""
 _STATUS = {word: line.split()[0] for line in _STATUS_LINES.splitlines() for word in line.split(">")[0].split()}
 _EARLIER = {line.split()[0]: line.split(">")[1].split() for line in _STATUS_LINES.splitlines()}
+_SETBACKS = words("cancelled refunded delayed overdue expired suspended")
 _SAYS_A_STATE = known.AUXILIARIES | words(": already now currently still just successfully")
 _STATUS_KEYS = stems("status state result stage outcome")
 
@@ -69,6 +72,8 @@ class Flags:
             reworded = known.SYNONYMS.get(match.term.key, ()) if match.term.key not in known.COMMON else ()
             said = dict.fromkeys(reworded if match.found is not Found.EXACT else (), match) | said
             said[match.key] = match
+            for key in known.OPPOSITES.get(match.term.key, ()) if match.term.before in known.AUXILIARIES else ():
+                said.setdefault(key, Match(match.term, Found.OPPOSITE, key))
         named = {name for key in said for name in self._names.get(key, ())[:CANDIDATES] if name <= said.keys()}
         for name in named:
             if any(name < longer for longer in named):
@@ -90,13 +95,15 @@ class Flags:
         return [choice for choice in choices if choice] or ([fields] if len(fields) <= CANDIDATES else [])
 
     def _opposes(self, field: Field, name: frozenset[str], phrase: list[Match], *, denies: bool) -> bool:
-        if denies:
+        if denies != field.is_inverted:
             is_denied_outright = any(match.term.before == "no" and match.key in name for match in phrase)
             return not field.is_false and (field.is_flag or (is_denied_outright and not field.record.listed))
         if not field.is_false or all(key in self._index.by_value for key in name):
             return False
         if field.is_flag:
             return True
+        if not name <= {match.term.key for match in phrase}:
+            return False
         return not name <= self._index.in_prose and all(match.term.key not in _NO_CHARGE for match in phrase)
 
     def _wrong_status(self, match: Match, about: list[Mention]) -> bool:
@@ -109,7 +116,11 @@ class Flags:
                 if len(field.terms) == 1 and not field.terms[0].negated and _is_about(field, about)
             ]
             return bool(stated) and match.key not in self._index.in_prose
-        if not status or term.negation or term.modal or not self._has_status:
+        if holders and not term.negation and match.key == term.key and match.key not in self._index.affirmed:
+            return match.key in self._index.denied and not term.modal
+        if not status or term.negation or term.modal or not (self._has_status or status in _SETBACKS):
+            return False
+        if not self._has_status and match.found is Found.EXACT:
             return False
         is_asserted = term.before in _SAYS_A_STATE or term.word in ("arrived", "shipped", "succeeded", "failed")
         return is_asserted and status not in self._statuses
@@ -117,6 +128,8 @@ class Flags:
     @cached_property
     def _has_status(self) -> bool:
         fields = (field for field in self._index.fields if field.name_keys & _STATUS_KEYS)
+        if any(field.is_flag and field.name.rpartition(" ")[2] in ("active", "paid") for field in self._index.fields):
+            return True
         return any(term.word in _STATUS or term.word == "delivery" for field in fields for term in field.terms)
 
     @cached_property
@@ -126,7 +139,8 @@ class Flags:
         for field in self._index.fields:
             written.update(term.word for term in field.terms if not term.negated)
             written.update(() if field.is_false else f"{field.record.name} {field.name}".split())
-            written.update(["pending"] if field.is_false or any(term.negated for term in field.terms) else ())
+            written.update(["pending"] if field.is_false and field.is_flag and field.name in _STATUS else ())
+            written.update(["delayed"] if "delay" in field.name and not field.is_false else ())
             written.update(["shipped"] if "delivery" in field.text.lower() else ())
         statuses = {_STATUS[word] for word in written if word in _STATUS}
         return statuses.union(*(_EARLIER[status] for status in statuses))
@@ -142,9 +156,9 @@ class Flags:
             if field.is_flag:
                 name = frozenset(key for key in name if shared[key] == 1) or name
                 name = name - ON or name
-                name = frozenset(key for key in name if key not in known.COMMON or key in _STATES) or name
+                name = name - _FILLERS or name
             fields[name].append(field)
-        return fields
+        return {name: [field for field in found if field.is_flag] or found for name, found in fields.items()}
 
     @cached_property
     def _names(self) -> dict[str, list[frozenset[str]]]:
@@ -162,9 +176,6 @@ class Flags:
                 for row in field.rows.values():
                     in_row[name, row].append(field)
         return in_row
-
-
-_STATES = stems("open low high full late complete")
 
 
 def _about(phrase: int, mentions: list[Mention]) -> list[Mention]:
@@ -185,7 +196,7 @@ def _denies(phrase: list[Match], naming: list[Match]) -> bool | None:
     """Whether the phrase denies the field that `naming` names. None where its wording leaves that open."""
     if any(match.term.negation is Negation.UNCLEAR for match in naming):
         return None
-    rest = [match.term for match in phrase if match not in naming]
+    rest = [match.term for match in phrase if all(match.term is not named.term for named in naming)]
     is_off = any(term.key in OFF or (term.key in ON and term.word.startswith("un")) for term in rest)
     if any(match.found is Found.OPPOSITE for match in naming):
         return not any(match.term.negated for match in naming)

@@ -11,7 +11,7 @@ from parapet.scorers.claims import split_sentences
 from parapet.scorers.lexical.records import Record, read_records
 from parapet.scorers.lexical.terms import Negation, Term, read_terms
 from parapet.scorers.lexical.values import Kind
-from parapet.scorers.lexical.vocabulary import TOPICS, words
+from parapet.scorers.lexical.vocabulary import COMMON, TOPICS, words
 
 # A look-up compares at most this many candidates, which keeps the time for one claim constant.
 CANDIDATES = 64
@@ -21,6 +21,7 @@ _TABLE_LEVELS = 4
 _YES = words("true yes y enabled on")
 _NO = words("false no n disabled off")
 _NOTHING = words("null none nil n/a nan -") | {""}
+_WORDLESS = _YES | _NO | _NOTHING
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,7 @@ class Field:
     terms: list[Term]
     rows: dict[Hashable, Record]
     column: Hashable
+    is_inverted: bool  # Its name is a negation, such as `unread`.
 
     @property
     def is_flag(self) -> bool:
@@ -97,6 +99,7 @@ class Index:
             else:
                 table = _table_of(part)
                 self._add_record(part, table if part.listed or (part.fields and shapes[table] > 1) else None)
+        self.acronyms = {key for key in self.by_name if len(key) == 3 and key not in COMMON}
         self.topics = {word for key in TOPICS.keys() & self.by_name.keys() for word in TOPICS[key]}
 
     def _add_record(self, record: Record, table: Hashable) -> None:
@@ -117,9 +120,9 @@ class Index:
                 self._add_prose(text, record, name)
                 continue
             column = (record.name if record.listed else "", name or position)
-            field = Field(record, name, text, frozenset(keys_of(name_terms)), title_keys, [], rows, column)
-            if not (field.is_flag or field.is_empty):
-                field.terms = read_terms(text)
+            is_inverted = any(term.negated for term in name_terms)
+            terms_of_value = [] if text.lower() in _WORDLESS else read_terms(text)
+            field = Field(record, name, text, frozenset(keys_of(name_terms)), title_keys, terms_of_value, rows, column, is_inverted)
             self._add_field(field)
             shown = {"true": "yes", "false": "no", "null": "none", "": "none"}.get(text.lower(), text)
             written.append(f"{name}: {shown}" if name else shown)

@@ -47,7 +47,16 @@ class Matcher:
 
     def match(self, claim: str) -> list[Match]:
         terms = read_terms(claim)
-        return [self._match(terms, at) for at in range(len(terms))]
+        matches = [self._match(terms, at) for at in range(len(terms))]
+        for at in range(len(terms) - 2):
+            spelled_out = matches[at : at + 3]
+            initials = "".join(match.term.word[0] for match in spelled_out)
+            if initials in self.index.acronyms:
+                matches[at : at + 3] = [
+                    Match(match.term, Found.REWORDED, initials) if match.found is Found.MISSING and match.term.is_word else match
+                    for match in spelled_out
+                ]
+        return matches
 
     def rank(self, matches: list[Match]) -> list[int]:
         """The passages that share a term with the claim, those with more and rarer ones first."""

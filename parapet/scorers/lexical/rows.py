@@ -93,7 +93,7 @@ class Rows:
         if not fields or match.found is Found.OPPOSITE:
             return False
         if term.value.kind is Kind.NUMBER:
-            is_spelled_count = term.word[0].isalpha() and self._arithmetic.is_count(term)
+            is_spelled_count = term.word[0].isalpha() and self._arithmetic.is_count([term])
             return not is_spelled_count and match.key not in self._index.in_prose
         if term.capital and match.found is Found.EXACT and term.key not in COMMON or not term.is_word:
             return True

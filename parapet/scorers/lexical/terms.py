@@ -52,6 +52,7 @@ _TOKEN = re.compile(
     r"\d|'(?:s|re|ve|m|ll|d)\b|[,;:()&$€£¥₹%°—、]|(?<![\w)])-(?=[$€£]?\d)"
 )
 _UNSPACED_NEGATION = re.compile("(不|没|沒|未|无|無|ない|ません|なかっ|않|없)")
+_BETWEEN_PARTICLES = re.compile("[^\u3040-\u309f的了是在和您你我]+")
 _PHRASE = re.compile(
     "(?:{})\\b".format("|".join(phrase.replace(" ", "[ _/.-]") for phrase in known.PHRASES)), re.IGNORECASE
 )
@@ -60,6 +61,7 @@ _NEGATIVE_PREFIX = re.compile(r"(?:un(?!der|i[tfqv])|non)(\w{2,}(?:ed|able|ible|
 _CODE_FOLLOWS = re.compile(r"-?\d")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|(?<=\\d)[\u00a0\u202f](?=\\d{3})")
 _GRAMMAR = known.FUNCTION_WORDS | known.NEGATIONS | known.CLAUSE_BREAKS | known.JOINERS
+_LIGHT_VERBS = known.stems("contain include offer provide get take come eligible able")
 _CURRENCY_SIGNS = frozenset("$€£¥₹")
 _AFTER_A_VERB = known.AUXILIARIES | known.SUBJECTS | known.MODALS
 
@@ -83,7 +85,7 @@ def read_terms(text: str) -> list[Term]:
             if word.startswith(("un", "non")) and _NEGATIVE_PREFIX.fullmatch(word):
                 polarity = Negation.NONE if negation >= Negation.IN_SCOPE else Negation.DIRECT
             terms.append(Term(value, value.key, word, before, capital, clause, phrase, polarity, modal))
-            if negation is Negation.DIRECT:
+            if negation is Negation.DIRECT and value.key not in _LIGHT_VERBS:
                 negation = Negation.NONE if before == "non" else Negation.IN_SCOPE
         elif word in known.NEGATIONS:
             if before == ":" and terms:
@@ -131,16 +133,18 @@ def _tokens(text: str) -> list[tuple[str, bool, Value | None]]:
         if match.lastgroup == "unspaced":
             tokens += _character_pairs(word)
             continue
-        if word.isdecimal() or word in FIRST_WORDS or _CODE_FOLLOWS.match(text, at):
-            values, end = read_value(text, start) if word.isalnum() else ([], start)
+        if word in _PHRASE_STARTS and (phrase := _PHRASE.match(text, start)):
+            word, at = known.PHRASES.get(re.sub("[_/.-]", " ", phrase[0].lower()), word), phrase.end()
+        elif word.isdecimal() or word in FIRST_WORDS or _CODE_FOLLOWS.match(text, at):
+            values, end = read_value(text, start)
             if values:
                 tokens += [(text[start:end].lower(), False, value) for value in values]
                 at = end
                 continue
-        if word in _PHRASE_STARTS and (phrase := _PHRASE.match(text, start)):
-            word, at = known.PHRASES.get(re.sub("[_/.-]", " ", phrase[0].lower()), word), phrase.end()
         if word.endswith("'t"):
             tokens += [("will" if word == "won't" else "does", False, None), ("not", False, None)]
+        elif len(word) == 1 and written.isupper() and word != "i" and tokens and tokens[-1][1]:
+            tokens.append((word, True, Value(Kind.WORD, word)))  # "Hall C"
         elif word in _GRAMMAR and not _is_name_anyway(written, text[start - 2 : start]):
             tokens.append((word, False, None))
         else:
@@ -166,7 +170,8 @@ def _character_pairs(run: str) -> list[tuple[str, bool, Value | None]]:
     for part in _UNSPACED_NEGATION.split(run):
         if part in known.NEGATIONS:
             tokens.append(("not", False, None))
-        elif part:
-            pairs = [part[at : at + 2] for at in range(max(len(part) - 1, 1))]
+        else:
+            pieces = _BETWEEN_PARTICLES.findall(part) or re.findall(".{5,}", part)
+            pairs = [piece[at : at + 2] for piece in pieces for at in range(max(len(piece) - 1, 1))]
             tokens += [(pair, False, Value(Kind.WORD, pair, (), tuple(pair))) for pair in pairs]
     return tokens

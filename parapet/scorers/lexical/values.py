@@ -57,7 +57,7 @@ _NUMBER_WORDS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9, "万": 10**4, "亿": 10**8, "億": 10**8}
 # Besides digits, the words that a value can start with.
-FIRST_WORDS = frozenset([*_MONTHS, *_NUMBER_WORDS, *_SCALES, "noon", "midnight"])
+FIRST_WORDS = frozenset([*_MONTHS, *_NUMBER_WORDS, *_SCALES, "noon", "midnight", "half", "twice"])
 
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\b"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er)?"
@@ -83,7 +83,7 @@ def _date(year: int, month: int, day: int) -> list[Value]:
     implies = (stem(_MONTH_NAMES[month - 1][0]), f"{day}th")
     if not year:
         return [Value(Kind.DATE, any_year, (), (no_year, *implies))]
-    implies += (any_year, str(year), stem(WEEKDAYS[date.weekday()]))
+    implies += (any_year, str(year), WEEKDAYS[date.weekday()])
     return [Value(Kind.DATE, date.isoformat(), (no_year,), implies, date.toordinal())]
 
 
@@ -157,7 +157,8 @@ def _spelled_number(match: re.Match[str]) -> list[Value]:
             group, step = (group or 1) * _SCALES[word], _SCALES[word]
             if step >= 1000:
                 total, group = total + group, 0
-    return [Value(Kind.NUMBER, str(total + group), (), (), total + group, step)]
+    amount = total + group + 0.5 * match[0].lower().endswith("half")
+    return [Value(Kind.NUMBER, number_key(amount), (), (), amount, step if amount % 1 == 0 else 0.1)]
 
 
 _Reader = Callable[[re.Match[str]], list[Value]]
@@ -177,7 +178,7 @@ _FROM_DIGIT: list[tuple[str, _Reader]] = [
         r"(?:1[ .-]\(?)?(\d{3})\)?[ .-](\d{3})[ .-](\d{4})\b",
         lambda phone: [Value(Kind.CODE, "".join(phone.groups()), (), phone.groups())],
     ),
-    (r"\d{1,3}(?:\.\d{1,3})(?:\.\d{1,2}){1}(?![.\d])|\d{1,3}(?:\.\d{1,3}){3}\b", lambda dotted: [Value(Kind.CODE, dotted[0])]),
+    (r"\d{1,3}(?:\.\d{1,3}){3}\b|\d{1,3}\.\d{1,3}\.\d\d?\b", lambda dotted: [Value(Kind.CODE, dotted[0])]),
     (r"\d{1,40}+(?!e[-+]\d)[a-z][a-z\d]{0,80}+", _code),
     (
         r"(?P<digits>\d{1,3}(?:(?:[,']\d{3}|,\d\d(?=,\d\d)){1,9}(?:\.\d{1,20})?|(?:\.\d{3}){1,9},\d\d?|"
@@ -188,10 +189,12 @@ _FROM_DIGIT: list[tuple[str, _Reader]] = [
 ]
 _FROM_LETTER: list[tuple[str, _Reader]] = [
     (rf"{_MONTH}\.? (?:the )?{_DAY}{_LAST_DAY}\b(?![:.,]\d\d?\b| ?[ap]m\b){_YEAR}", _written_date),
+    (r"half(?= an? (?:hour|day|year))", _spelled_number),
+    (r"twice\b", lambda _: [Value(Kind.NUMBER, "2", (), (), 2)]),
     (r"noon\b", lambda _: _clock(12, 0)),
     (r"midnight\b", lambda _: _clock(0, 0)),
     # "One" alone is as often a pronoun.
-    (rf"(?!one\b(?! (?:{'|'.join(_SCALES)}))){_NUMBER_WORD}(?:(?:[ -]|(?<=hundred) and ){_NUMBER_WORD}){{0,12}}", _spelled_number),
+    (rf"(?!one\b(?! (?:{'|'.join(_SCALES)}))){_NUMBER_WORD}(?:(?:[ -]|(?<=hundred) and ){_NUMBER_WORD}){{0,12}}(?: and a half)?", _spelled_number),
     (r"v?(\d{1,3}(?:\.\d{1,3}){2})\b", lambda version: [Value(Kind.CODE, version[1])]),
     (r"(?!(?:usd|eur|gbp|v)\d|(?:mid|top|under|over|pre|post)-)[a-z]{1,12}-?\d[a-z\d]{0,80}+", _code),
 ]

@@ -32,7 +32,7 @@ _SPELLINGS = _aliases("""
     write=wrote,written begin=began,begun break=broke bring=brought build=built choose=chose,chosen
     fall=fell,fallen feel=felt grow=grew,grown,growth know=knew,known rise=rose,risen speak=spoke,spoken
     teach=taught catch=caught become=became drive=drove,driven eat=ate,eaten fly=flew,flown hear=heard
-    stand=stood show=shown child=children man=men woman=women person=people foot=feet use=used,using,uses
+    stand=stood sleep=slept show=shown child=children man=men woman=women person=people foot=feet use=used,using,uses
     die=died,dies,dying add=added,adding,additions owe=owed,owing fail=failure depart=departure
     arrive=arrival approve=approval renew=renewal deny=denial success=successful,successfully
     rain=rainy snow=snowy fog=foggy cloudy=cloud,clouds sunny=sun wind=windy high=higher,highest
@@ -46,7 +46,7 @@ def stem(word: str) -> str:
     """One spelling for the forms of a lower-case word."""
     word = _SPELLINGS.get(word, word)
     if not word.isascii():
-        return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
+        word = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
     if word.endswith("eed"):
         return word
     word = _SUFFIX.sub("", re.sub("(?<=..)ie([sd])$", r"y\1" if word[-1:] == "s" else "y", word))
@@ -91,7 +91,7 @@ UNITS = stems("""
 """)
 CURRENCIES = stems("dollar euro pound yen rupee franc yuan")
 PERIODS = stems("minute hour day week month year")
-WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+WEEKDAYS = [stem(day) for day in ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")]
 
 NEGATIONS = words("""
     not no never without neither nor none nothing nobody cannot unable lack lacks lacking lacked except
@@ -129,7 +129,7 @@ FUNCTION_WORDS = (
     der die das den dem des ein eine einen einem einer ist sind wurde wurden wird hat haben ihr ihre ihren
     sie es im mit von vom zu zum zur für auf bei el la los las un una de del en su sus con por para ha sido
     está son fue que se le les du une est sont été votre vos avec pour dans au aux il di da è o os um uma
-    foi seu sua в на и с по из к у был была было ваш ваша это
+    à fait y a hay tiene gibt beträgt liegt составляет foi seu sua в на и с по из к у был была было ваш ваша это
     """)
 )
 # Several words with one meaning, read as the single word that the lists above use.
@@ -146,6 +146,6 @@ PHRASES = {
     also=not_only,not_just and=as_well_as,along_with because=due_to,thanks_to,owing_to without=free_of
     not=no_longer,yet_to,rather_than,instead_of,not_yet about=at_least,at_most,up_to,close_to
     over=no_less_than under=no_more_than now=right_now,at_the_moment
-    nonstop=non_stop done=gone_through,went_through,all_set,taken_care_of percent=per_cent
+    everyday=every_day,seven_days_a_week,7_days_a_week nonstop=non_stop done=gone_through,went_through,all_set,taken_care_of percent=per_cent
     """).items()
 }

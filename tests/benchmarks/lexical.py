@@ -1,0 +1,108 @@
+"""Time the lexical scorer: per answer on labelled sets, beside parapetai-agent, and as its input grows.
+
+    python tests/benchmarks/lexical.py [SET.jsonl ...] [--peer PYTHON]
+
+PYTHON is an interpreter that has parapetai-agent installed. All times are CPU time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from parapet.scorers.lexical import Lexical
+
+PEER = """
+import json, sys, time
+from parapetai_agent.groundedness import score_groundedness
+rows = json.load(sys.stdin)
+start = time.process_time()
+failed = [not score_groundedness(row["answer"], "\\n".join(row["sources"])).grounded for row in rows]
+print(json.dumps([failed, time.process_time() - start]))
+"""
+SIZES = (100_000, 1_000_000)
+
+
+def filled(size: int, piece: Callable[[int], str], joiner: str = " ") -> str:
+    pieces, length = [], 0
+    while length < size:
+        pieces.append(piece(len(pieces)))
+        length += len(pieces[-1]) + len(joiner)
+    return joiner.join(pieces)
+
+
+def sentence(n: int) -> str:
+    chance = random.Random(n)
+    words = ("".join(random.Random(int(chance.paretovariate(0.3))).choices("abdeiklmnorstu", k=6)) for _ in range(14))
+    return f"The {' '.join(words)} in {n}."
+
+
+def order(n: int) -> str:
+    status = ("shipped", "pending", "delivered")[n % 3]
+    return json.dumps({"order": f"A-{n}", "status": status, "total": n * 1.25, "gift": n % 2 == 0})
+
+
+def report_on(n: int) -> str:
+    return f"Order A-{n} is a gift and has shipped, for a total of ${n * 1.3:.2f}."
+
+
+def shapes(size: int) -> dict[str, tuple[str, str]]:
+    """Answers with their source."""
+    prose, records = filled(size, sentence), f"[{filled(size, order, ', ')}]"
+    repeated = {
+        f"both {piece!r} repeated": (piece * (size // len(piece)),) * 2
+        for piece in ("a", "a ", "1,", "not ", '{"a":', "[", "|-", "a: b\n", "Hi, ", "I can't, and ", "漢")
+    }
+    return {
+        "prose source": (sentence(7), prose),
+        "JSON source": (report_on(6), records),
+        "prose source and answer": (prose, prose),
+        "JSON source, long answer": (filled(size, report_on), records),
+        "JSON source and answer": (records, records),
+    } | repeated
+
+
+def show(name: str, rows: list[dict], failed: list[bool], seconds: float) -> None:
+    blocked, caught = (
+        [verdict for row, verdict in zip(rows, failed, strict=True) if row["grounded"] == label]
+        for label in (True, False)
+    )
+    blocked_share = sum(blocked) / len(blocked)
+    accuracy = (sum(caught) / len(caught) + 1 - blocked_share) / 2
+    print(f"  {name:16} accuracy {accuracy:5.1%}  blocked {blocked_share:5.1%}  {seconds / len(rows) * 1e3:5.2f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sets", nargs="*", type=Path, help="labelled JSON Lines; with none, scaling is timed")
+    parser.add_argument("--peer", metavar="PYTHON")
+    arguments = parser.parse_args()
+    scorer = Lexical()
+    for path in arguments.sets:
+        rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+        print(f"{path.stem}, {len(rows)} answers")
+        start = time.process_time()
+        failed = [scorer.score(row["answer"], row["sources"]).failed for row in rows]
+        show("lexical", rows, failed, time.process_time() - start)
+        if arguments.peer:
+            output = subprocess.check_output([arguments.peer, "-c", PEER], input=json.dumps(rows), text=True)
+            show("parapetai-agent", rows, *json.loads(output))
+    if not arguments.sets:
+        small, large = map(shapes, SIZES)
+        print(f"{'':34}{'100 KB':>8}{'1 MB':>9}")
+        for name in small:
+            seconds = []
+            for answer, source in (small[name], large[name]):
+                start = time.process_time()
+                scorer.score(answer, [source])
+                seconds.append(time.process_time() - start)
+            print(f"{name:34}{seconds[0]:7.2f}s {seconds[1]:7.2f}s  x{seconds[1] / seconds[0]:.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
