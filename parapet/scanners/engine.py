@@ -75,6 +75,8 @@ def _gates(rule: Rule) -> tuple[str, ...]:
 
 def spans(rule: Rule, data: bytes) -> Iterator[Span]:
     """What `rule` finds in `data`, lazily."""
+    if rule.needs and not compiled(rule.needs).search(data):
+        return
     pattern = compiled(rule.pattern)
     groups = range(1, pattern.groups + 1)
     reached = 0

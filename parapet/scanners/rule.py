@@ -27,3 +27,5 @@ class Rule(NamedTuple):
     check: Callable[[bytes, int, int], bool] | None = None
     #: `locate(data, start, end)` gives the findings in a candidate that may hold more or less than one.
     locate: Callable[[bytes, int, int], Iterable[Span]] | None = None
+    #: A second gate, for a rule with many candidates. It runs alone, after the first has fired.
+    needs: str = ""

@@ -85,6 +85,7 @@ class Scanners:
         """Load and compile now what the first scan would."""
         for engine in self._engines(keys):
             engine.warm()
+        normalise("\u00a0")  # Builds the tables for text beyond ASCII.
         if "pii" in keys:
             importlib.import_module("phonenumbers")
         for plugin in self._plugins_for(keys):

@@ -6,10 +6,11 @@ from random import Random
 import phonenumbers
 import pytest
 
-from parapet.scanners import scan
+from parapet.scanners import redact, scan
 from parapet.scanners.pii import checksums
 from tests.scanners import generated
 
+MOBILE = phonenumbers.PhoneNumberType.MOBILE
 FOUND = {
     "email": [
         "Write to «ana.o'brien+shop@mail.example.co.uk».",
@@ -43,6 +44,7 @@ FOUND = {
         "phone: «4155550100»",
         '{"mobileNumber": "«9876543210»"}',
         "phone_number=«4155550100»",
+        "contactNumber: «4155550100», HOME_PHONE=«4155550101»",
         "Phone:\n«21 253 109»",
         "Phones: «510 070 901», «510 070 902» or «510 070 903»",
         "Please have the manager call me at «555 0100» today",
@@ -137,6 +139,7 @@ CLEAN = [
     "I called on 2024-01-15 and again on 15.01.2024",
     "The phone costs 1 200 000 and sold 12345678 units",
     "phone_id: 12345678, phone_verified_at: 1712345678",
+    "Call volume rose to 12345678. The message was sent at 1712345678. Mobile revenue: 12500300",
     "call_id: 123456789\nmessage: 1712345678",
     "lat +37.7749295, 12:00:00+0530, 5+14155550123",
     "version 52.31.4.17, v11.40.2.3, 1.2.3.4, Chrome/120.0.60.109, 10.0.19041.1, 1.3.6.1.4.1",
@@ -181,12 +184,22 @@ def test_one_wrong_digit_fails_the_check(kind):
 def test_finds_every_countrys_mobile_numbers(style):
     missed = []
     for region in sorted(phonenumbers.SUPPORTED_REGIONS):
-        if number := phonenumbers.example_number_for_type(region, phonenumbers.PhoneNumberType.MOBILE):
+        if number := phonenumbers.example_number_for_type(region, MOBILE):
             written = phonenumbers.format_number(number, getattr(phonenumbers.PhoneNumberFormat, style))
             text = f"It was {written}, I think."
             if [(f.kind, text[f.start : f.end]) for f in scan(text)] != [("phone", written)]:
                 missed.append(written)
     assert missed == []
+
+
+def test_finds_every_countrys_national_layout_after_a_cue():
+    numbers = (
+        phonenumbers.example_number_for_type(region, MOBILE) for region in phonenumbers.SUPPORTED_REGIONS
+    )
+    layouts = {phonenumbers.format_number(n, phonenumbers.PhoneNumberFormat.NATIONAL) for n in numbers if n}
+    long_enough = [written for written in layouts if sum(map(str.isdigit, written)) > 7]
+    assert len(long_enough) > 100
+    assert [written for written in long_enough if redact(f"tel: {written}") != "tel: [REDACTED:phone]"] == []
 
 
 def test_a_valid_card_number_in_a_column_of_ids_is_an_id():

@@ -28,6 +28,7 @@ _SOMETHING_ELSE = re.compile(
     rb"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?: .*)?|\d\d?([./-])\d\d?\2(?:19|20)\d\d(?: .*)?"  # Dates
     rb"|(?:19|20)\d\d ?- ?(?:19|20)\d\d|\d+\.\d+|\d(?:[ .]\d{3}){2}|[\d .]*000[ .]?000"  # Years and amounts
     rb"|\d{3}-\d\d-\d{4}|\d{1,3}(?:\.\d{1,3}){3}|(?:\d[ .-])+\d\d?"  # SSNs, IP addresses and lists
+    rb"|1[4-9]\d{8}(?:\d{3})?"  # Unix times
 )
 
 _NOUN = (
@@ -35,7 +36,7 @@ _NOUN = (
     r"|msisdn|t[eé]l[eé](?:f|ph)on\w*|telefoon\w*|tlf|celular|cellulare|m[oó]vil|handy(?:nummer)?|rufnummer"
     r"|mobil(?:nummer)?|komórk\w*|sms"
     r"|(?:my|his|her|their|our|contact|cell|callback|home|work|office|direct) (?:new )?number)\b"
-    r"|телефон|тел[.: ]|電話|电话|手机|手機|携帯|전화|휴대폰|هاتف|फ़ोन|फोन"
+    r"|телефон|тел[.:\s]|電話|电话|手机|手機|携帯|전화|휴대폰|هاتف|फ़ोन|फोन"
 )
 _VERB = (
     r"\b(?:call(?:s|ed|ing)?|ring|rang|dial(?:l?ed)?|text(?:s|ed)?|messages?|reach(?:ed|able)?|contact(?:ed)?"
@@ -44,7 +45,8 @@ _VERB = (
 _LINE = r"(?:office|desk|home|work|cell|mobile|fax|phone|tel)"
 _CUE_BEFORE = (
     rf"(?:(?:{_NOUN})([^\d,;{{}}!$€£\n]{{0,32}}\n?\W{{0,8}})"
-    rf"|{_VERB}(?: [a-z'.]+){{0,3}} (?:at|on|to|from|via|al|au|unter|pod|me|us|him|her|(?:my|this) [a-z]+):? "
+    rf"|{_VERB}((?: [a-z'.]+){{0,3}}) "
+    r"(?:at|on|to|from|via|al|au|unter|pod|me|us|him|her|(?:my|this) [a-z]+):? "
     r"|\b(?:call|called|ring|dial|text) "
     rf"|\b(?:{_LINE}|contact|ph)\W{{0,2}}:\W{{0,3}})\z"
 )
@@ -52,7 +54,8 @@ _CUE_ATTACHED = re.compile(rf"\b(?:{_LINE}|ph)[ -]?\Z")
 _CUE_AFTER = re.compile(rf" ?[(-]? ?{_LINE}\b(?! ?[a-z:=])| is my (?:\w+ )?(?:number|phone|mobile|cell)\b")
 _NOT_THE_NUMBER = re.compile(
     rb"[a-z]{3}\. [a-z]|\b(?:ids?|price|costs?|sold|sales|users|subscribers|serial|imei|order|model|pin|code"
-    rb"|count|(?:cre|upd)ated|verified at)\b"
+    rb"|count|(?:cre|upd)ated|verified at|volumes?|revenue|traffic|apps?|data|games?|downloads|made|rose"
+    rb"|grew|fell|(?:in|de)creased|total|minutes)\b"
 )
 _EARLIER_NUMBERS = re.compile(r"(?:[+(]?\d[\d ().-]{5,18}\d\W{0,2}(?:,|/| or| and|;) ?\W?)+\Z")
 # What a run of digit groups takes in from the sentence around it: "(24 hours)", "9am", "10:30".
@@ -147,17 +150,28 @@ def _is_cued(data: bytes, start: int, end: int) -> bool:
     if lead.rstrip(" \"'").endswith((",", "/", ";", " or", " and")):
         lead = _EARLIER_NUMBERS.sub("", lead)
     cue = compiled(_CUE_BEFORE).search(lead.encode())
-    if cue and not _NOT_THE_NUMBER.search(cue[1] or b""):
+    if cue and not _NOT_THE_NUMBER.search(cue[1] or cue[2] or b""):
         return True
     return bool(_CUE_AFTER.match(context.after(data, end)))
 
 
+_GAP = r"(?:\) ?-?| ?\(|[ ./-])"
+# Every phone number with a layout holds one of these. Dates, times and prices do not, and so cost nothing.
+_CORES = (
+    r"\+\(?(?:\d{1,3}\.)?\d{7}",
+    rf"\d{{3}}{_GAP}\d{{3}}",
+    r"\d(?:\) ?|[ /-])\d{5}|\d{5}[ /-]\d|\d\.\d+\.\d{5}",
+    r"\d\d\)? \d{2,4}[ -]\d\d|\d{4} \d \d{4}",
+    rf"\b\d{{2,3}}(?:{_GAP}\d{{2,3}}){{3}}",
+    r"\b(?:\d{3}[.-]\d\d|\d\d[.-]\d{3})[ .-]\d\d",
+)
+_RUN = rf"(?:\+\(?|\(\+?)?(?:\d{_GAP}?)*(?:{'|'.join(_CORES)})(?:{_GAP}?\d)*"
+
+# Plain digits are mostly ids and timestamps. This loose form of the cues spares looking at each one.
+_CUE_WORD = f"{_NOUN}|{_VERB}|(?:{_LINE}|ph).?.?:".replace(r"\b", "").replace(" ", "[ _]?")
+_ANY_CUE = rf"(?i)(?:{_CUE_WORD})\D{{0,48}}\d[\d ().-]{{5}}|\d{{7}}[ (_-]{{0,3}}(?:{_LINE}|is my)"
+
 RULES = (
-    Rule(
-        "pii",
-        "phone",
-        r"(?:\+\(?|\(\+?)?\d(?:(?:\) ?-?| ?\(|[ ./-])?\d){6,}",
-        gate=r"\d(?:(?:\) ?-?| ?\(|[ ./-])?\d){6}",
-        locate=_locate,
-    ),
+    Rule("pii", "phone", _RUN, gate=_CORES, locate=_locate),
+    Rule("pii", "phone", r"\d{7,}", needs=_ANY_CUE, locate=_locate),
 )

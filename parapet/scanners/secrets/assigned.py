@@ -23,7 +23,7 @@ _CREDENTIAL = (
 )
 _ASSIGN = r"""(?:["'`*\]]{0,2}[ \t]{0,8}(?::=|=>|: ?str ?=|[:=])\*{0,2}[ \t]{0,8}|>| (?:is|was|to):? )"""
 _SECRET_CHARS = r"[\w+/.~%-]"
-_BARE_SECRET = rf"{_SECRET_CHARS}{{15,}}[\w+/-]=*"
+_BARE_SECRET = rf"{_SECRET_CHARS}{{11,}}[\w+/-]=*"
 
 _REFERENCE = re.compile(
     rb"\$\{|\$\(|\$[A-Za-z_]+\Z|\$[A-Z_0-9]+\Z|\{\{|\{[\w.\[\]'\"]*\}|<.*>|%\(|%s|\+\w+\+|%\w+%\Z|#\{|\[.*\]\Z"
@@ -175,7 +175,7 @@ RULES = (
     Rule(
         "secret",
         "api_key",
-        rf"""{_CREDENTIAL}{_ASSIGN}(?:"([!#-~]{{16,512}})"|'([!-&(-~]{{16,512}})'|["'`]?({_BARE_SECRET}))""",
+        rf"""{_CREDENTIAL}{_ASSIGN}(?:"([!#-~]{{12,512}})"|'([!-&(-~]{{12,512}})'|["'`]?({_BARE_SECRET}))""",
         gate=rf"""{_CREDENTIAL}{_ASSIGN}(?:["'`][!-~]{{12}}|{_SECRET_CHARS}{{12}})""",
         check=_is_generic_credential,
     ),
@@ -183,7 +183,7 @@ RULES = (
         "secret",
         "bearer_token",
         rf"\b(?:[Bb]earer|(?i:authorization)\W{{1,4}}[Tt]oken) ({_BARE_SECRET})",
-        gate=rf"(?:earer|oken) {_SECRET_CHARS}{{16}}",
+        gate=rf"(?:earer|oken) {_SECRET_CHARS}{{12}}",
         check=_is_credential,
     ),
     Rule("secret", "basic_auth", r"\bBasic ([A-Za-z0-9+/]{8,}=*)", check=_is_basic_auth),
