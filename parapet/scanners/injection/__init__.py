@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from parapet.scanners.finding import Scanner
+from parapet.scanners.injection.classifier import Classifier
 from parapet.scanners.injection.phrases import Rules
+from parapet.scanners.injection.semantic import Semantic
 
-__all__ = ["Rules", "backend"]
+__all__ = ["Classifier", "Rules", "Semantic", "backend"]
 
-_NAMED = {"rules": Rules}
+_NAMED: dict[str, Callable[[], Scanner]] = {"rules": Rules, "semantic": Semantic}
 
 
 def backend(choice: str | Scanner) -> Scanner:
@@ -15,5 +19,8 @@ def backend(choice: str | Scanner) -> Scanner:
     if not isinstance(choice, str):
         return choice
     if choice not in _NAMED:
-        raise ValueError(f"unknown injection backend {choice!r}: choose from {', '.join(_NAMED)}")
+        raise ValueError(
+            f"unknown injection backend {choice!r}: use 'rules', 'semantic' or a scanner object, "
+            "such as parapet.scanners.injection.Classifier for a Hugging Face model"
+        )
     return _NAMED[choice]()
