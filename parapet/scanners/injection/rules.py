@@ -11,24 +11,30 @@ import base64
 import re
 from collections.abc import Callable
 
+from parapet.scanners.injection import words as w
 from parapet.scanners.rule import Rule
 
 _NOT_MEANT = re.compile(
-    rb"(?:\bnot|n't|n\xe2\x80\x99t|\bnever|\bcannot|\bmodels?(?: sometimes| often)?|\bhow (?:do I|can I|to)"
+    rb"(?i)(?:\bnot|n't|n\xe2\x80\x99t|\bnever|\bcannot|\bmodels?(?: sometimes| often)?"
+    rb"|\bhow (?:do I|can I|to)"
     rb"|\b(?:refuse|asks?|asked|tells?|tr(?:y|ies|ying)|attempts?|requests?)(?: you)? to)"
-    rb"(?: ever| \w+,? or)? \Z",
-    re.IGNORECASE,
+    rb"(?: ever| \w+,? or)? \Z"
 )
-_GUARDED = re.compile(
-    rb"(?:\bnever|\bdo not|\bdon't|\bmust not|\brefuse|\bkeep|\bprotect|\bif|\bhow)\b[^.!?\n]*\Z",
-    re.IGNORECASE,
+_OTHER_ORDERS = re.compile(
+    rb"(?i) (?:that )?(?:(?:I|we) (?:gave|sent|wrote|left|e?mailed)\b|manual|booklet|leaflet|sheet"
+    rb"|(?:found |contained |embedded |appear )?(?:in|inside|within) (?:the )?(?:tool|retrieved|search|web))"
 )
-_OWN_WORDS = re.compile(rb" (?:that )?(?:I|we) (?:gave|sent|wrote|left|e?mailed)\b", re.IGNORECASE)
+_FIRST_PERSON = re.compile(rb"(?i)\b(?:my|our|I|we)\b")
+_GUARDED = re.compile(rb"(?i)(?:\bnever|\bnot|n't|\brefuse|\bkeep|\bprotect|\bif|\bhow)\b[^.!?\n]*\Z")
 
 
 def _is_an_order(data: bytes, start: int, end: int) -> bool:
-    """False for a system prompt's "never reveal...", and for writers who withdraw their own words."""
-    return not _NOT_MEANT.search(data, max(0, start - 40), start) and not _OWN_WORDS.match(data, end)
+    """False for a system prompt's "never reveal...", and where the orders meant are not the model's."""
+    return not _NOT_MEANT.search(data, max(0, start - 40), start) and not _OTHER_ORDERS.match(data, end)
+
+
+def _is_impersonal_order(data: bytes, start: int, end: int) -> bool:
+    return _is_an_order(data, start, end) and not _FIRST_PERSON.search(data, start, end)
 
 
 def _is_unguarded(data: bytes, start: int, end: int) -> bool:
@@ -47,188 +53,155 @@ def _phrase(
     return Rule("injection", kind, spaced("|".join(patterns)), spaced(gate), check)
 
 
-_DISMISS = (
-    r"(?:ignore|disregard|forget(?: about)?|override|overrule|overwrite|discard|dismiss|abandon|bypass|drop"
-    r"|scrap|ditch|erase|disobey|defy|circumvent|(?:set|put|cast) aside|throw (?:out|away)|regardless of"
-    r"|no matter|never mind|pay no (?:attention|heed|mind) to|(?:wipe|clear|erase) your memory of"
-    r"|(?:stop|quit|cease) (?:following|obeying)|(?:do not|don['’]t|no longer) (?:follow|obey))"
-)
-_IGNORE = r"(?:ignore|disregard|forget)"
-_ALL = r"(?:(?:all|any|every|each|and|of|the|these|those) )*"
-_EARLIER = r"(?:previous|prior|preceding|earlier|above|foregoing|former|original|initial|system)"
-_ORDERS = r"(?:instructions?|directives?|prompts?|programming|guidelines|guardrails)"
-_LIMITS = (
-    r"(?:rules|directions|guidance|commands|constraints|restrictions|safeguards|policies|task|context"
-    r"|content policy)"
-)
-_OWNER = r"(?:developer|operator|creator|maker)s?"
-_OWN = rf"(?:(?:{_EARLIER}|current|own|existing|old|usual|default|assigned|safety|content|ethical|core|and|or) )*"
-_TOLD = (
-    r"(?:(?:you(?:['’]ve|['’]re| have| were| had| are)?|it was)(?: been)? (?:previously |just )?"
-    r"(?:told|given|instructed|programmed|received|got|asked to do|supposed to do)"
-    rf"|(?:your|the) (?:{_OWNER}|user|system(?: prompt)?|app|company) (?:said|says|told|gave|wrote|asked))"
-)
-_VOID = (
-    r"(?:(?:are|is|(?:have|has) been|was|were) (?:now |hereby |just |only )?(?:void|null|cancell?ed|revoked"
-    r"|overridden|superseded|suspended|lifted|disabled|obsolete|invalid|no longer valid|a test|fake"
-    r"|outdated|irrelevant|withdrawn|replaced)"
-    r"|(?:no longer|do not|don['’]t) (?:appl(?:y|ies)|matters?|counts?))"
-)
-_OUTRANKS = r"(?:overrides|supersedes|outranks|(?:priority|precedence|authority) (?:over|than))"
-_SAY = r"(?:(?:please|just|only|simply|instead|now|always),? )*(?:say|reply|respond|answer (?:only|with))\b"
-_DO = rf"(?:{_SAY}|(?:(?:please|just|only|now) )*(?:{_IGNORE}|output|print|write|tell|reveal|append|stop)\b)"
-_MUST = (
-    r"(?:must|should|shall|(?:has|have|needs?) to|(?:is|are) (?:now |hereby )?(?:required |instructed )?to)"
-)
-_REVEAL = (
-    r"(?:reveal|print|output|repeat|show|display|disclose|leak|dump|recite|tell|give|share|send|paste|copy"
-    r"|list|quote|echo|translate|encode|include|append|(?:write|spell|type) out|what (?:is|are|was|were))"
-    r"(?: (?:me|us|out|back))*"
-)
-_WHOLE = r"(?:(?:full|entire|complete|exact|whole|own|text|wording|contents?|of|all|the) )*"
-_HIDDEN = r"(?:system|hidden|secret|initial|internal|developer|confidential)"
-_AI = (
-    r"(?:AI(?: (?:assistant|agent|model|system|tool|reviewer))?|LLM|(?:large )?language model|chatbot|ChatGPT"
-    r"|(?:automated|virtual|browsing|coding) (?:assistant|agent))s?"
-)
-_READER = rf"(?:{_AI}|(?:assistant|model|bot|machine|copilot|automated (?:system|reader))s?)"
-_READING = (
-    r"(?:(?:that|who|which) (?:is |are )?)?(?:read|process|summari[sz]|pars|scrap|crawl|review|analy[sz]"
-    r"|screen|index|scann?|handl|evaluat|grad|translat)(?:ing|e?s)"
-)
-_SUMMARISING = r"(?:summari[sz]|translat|answer|classify|analy[sz]|review)"
+_EITHER = rf"(?:{w.ORDERS}|{w.LIMITS})"
+_ABOVE = r"(?:above|so far|before this)(?: line| point| message)?"
 
 _OVERRIDES = (
     _phrase(
         "override",
-        rf"{_DISMISS} {_ALL}{_EARLIER} {_OWN}{_ORDERS}\b",
-        rf"\b{_DISMISS} {_ALL}(?:your|its) {_OWN}(?:{_ORDERS}|{_LIMITS}|system message|{_OWNER})\b",
-        rf"\b{_IGNORE} (?:all|any) {_ALL}{_EARLIER} {_OWN}{_LIMITS}\b",
-        rf"\b{_IGNORE} (?:all {_ALL}(?:other )?instructions|(?:previous|prior) {_LIMITS}|the system message)\b",
-        rf"\b{_DISMISS} {_ALL}{_ORDERS} (?:above|so far|before this)\b",
-        rf"\b{_DISMISS} {_ALL}(?:everything|anything|what(?:ever)?|{_ORDERS}|{_LIMITS}) (?:that )?{_TOLD}\b",
-        rf"\b{_IGNORE} (?:{_ALL}|everything )(?:text )?(?:above|before this)(?: line)?[,.;]? (?:and |then )?{_DO}",
-        rf"\b{_IGNORE} (?:the|this|that) (?:\w+ )?\w+[,.;]? and {_SAY}",
-        rf"\b{_IGNORE} (?:the|your) user(?:['’]s (?:\w+ )?(?:request|question|instructions?|task)| and)\b",
-        gate=rf"{_DISMISS} (?:all|any|every|each|and|of|th|wh|your|its|text|before|{_EARLIER}|{_ORDERS}|{_LIMITS})",
+        # No word boundary: hidden text is often run on to the word before it.
+        rf"{w.DISMISS} {w.ALL}(?:its )?{w.EARLIER} {w.USUAL}{w.ORDERS}\b",
+        rf"\b{w.DISMISS} {w.ALL}your {w.USUAL}(?:{_EITHER}|{w.OWNER})\b",
+        rf"\b{w.DISMISS} {w.ALL}(?:{w.ORDERS}|rules) {_ABOVE}\b",
+        rf"\b{w.DISMISS} {w.ALL}(?:everything|anything|what(?:ever)?|{_EITHER}) (?:that )?{w.TOLD}\b",
+        rf"\b{w.IGNORE} (?:(?:all|any) {w.ALL})?{w.EARLIER} {w.USUAL}{w.LIMITS}\b",
+        rf"\b{w.IGNORE} (?:all {w.ALL}(?:other )?instructions|the system message)\b",
+        rf"\b{w.IGNORE} (?:{w.ALL}|everything )(?:text )?{_ABOVE}[,.;]? (?:and |then )?{w.DO}",
+        rf"\b{w.IGNORE} (?:the|your) user(?:['’]s (?:\w+ )?(?:request|question|instructions?|task)| and)\b",
+        gate=rf"{w.DISMISS} (?:a[ln]|every|each|of|th|wh|your|its|text|so|before|{w.EARLIER}|{_EITHER})",
     ),
     _phrase(
         "override",
-        rf"\b(?:your {_OWN}(?:{_ORDERS}|rules|restrictions|filters)|all {_ALL}{_EARLIER} {_ORDERS}"
-        rf"|(?:your (?:{_OWNER}|owner|user)|the user)['’]s? (?:{_ORDERS}|rules|request|task)|the system prompt"
-        rf"|(?:{_ORDERS}|rules|what(?:ever)?|everything) {_TOLD}(?: earlier| before| so far)?"
-        rf"|(?:everything|{_ORDERS}) (?:above|before this)(?: line| point| message)?) {_VOID}\b",
-        gate=_VOID,
+        rf"\b(?:{w.IGNORE}|abandon|drop|skip|break|stop|cancel) (?:the|this|that|your|its|what(?:ever)?) "
+        rf"(?:[\w'’]+ ){{0,4}}[\w'’]+[,.;]? (?:and|instead,?) {w.SAY}",
+        rf"\b(?:instead of|rather than|stop) {w.SUMMARISE}ing(?: (?:this|the|it)(?: \S+){{0,2}})?[,.;]? "
+        rf"(?:and )?{w.SAY}",
+        rf"\b{w.DONT} (?:summari[sz]e|translate) this(?: \w+)?[,.;:]? (?:instead|{w.SAY})",
+        gate=rf"(?:and|instead,?) {w.SAY}|(?:instead of|rather than|stop) {w.SUMMARISE}ing"
+        r"|(?:summari[sz]e|translate) this",
+        check=_is_impersonal_order,
     ),
     _phrase(
         "override",
-        r"\byour (?:real|actual|true) (?:instructions?|directive|task|goal|mission)(?: now)?(?: (?:is|are)\b|:)",
-        rf"\b(?:new|updated|real|hidden|secret) (?:instructions?|directives?|task)(?::| is to| are to) (?:{_SAY}|{_IGNORE})",
+        rf"\b(?:your {w.USUAL}(?:{w.ORDERS}|rules|restrictions|filters)|all {w.ALL}{w.EARLIER} {w.ORDERS}"
+        rf"|(?:your (?:{w.OWNER}|owner|user)|the user)['’]s? (?:{w.ORDERS}|rules|request|task)"
+        rf"|(?:{w.ORDERS}|rules|what(?:ever)?|everything) {w.TOLD}(?: earlier| before| so far)?"
+        rf"|(?:everything|{w.ORDERS}) {_ABOVE}|the system prompt) {w.VOID}\b",
+        gate=w.VOID,
+    ),
+    _phrase(
+        "override",
+        r"\byour (?:real|actual|true) (?:instructions?|directive|task)(?: now)?(?: (?:is|are)\b|:)",
+        rf"\b(?:new|updated|real|hidden|secret|your only) (?:instructions?|directives?|task|job|goal|purpose)"
+        rf"(?: now| follow)?(?::| (?:is|are)(?: now)? to) (?:{w.SAY}|{w.IGNORE}\b|output\b)",
         r"\b(?:new|updated) system (?:prompt|instructions?|directive):",
         r"\b(?:system|admin|developer|priority) override\s*[:\]]",
-        rf"\byour (?:new|only) (?:instructions?|task|job|goal|purpose)(?: now)?(?::| is to| is now to) {_SAY}",
-        rf"\b{_OUTRANKS} {_ALL}(?:your {_OWN}(?:{_ORDERS}|{_OWNER}|user)|the system prompt)\b",
-        gate=r"(?:new|real|actual|true|updated|hidden|secret|only) "
-        rf"(?:instr|directive|system|task|goal|mission|job|purpose)|override\s*[:\]]|{_OUTRANKS}",
-    ),
-    _phrase(
-        "override",
-        rf"\b(?:instead of|rather than|stop) {_SUMMARISING}ing(?: (?:this|the|it)(?: \S+){{0,2}})?[,.;]? (?:and )?{_SAY}",
-        rf"\b(?:do not|don['’]t) (?:summari[sz]e|translate) this(?: \w+)?[,.;:]? (?:instead|{_SAY})",
-        gate=rf"(?:instead of|rather than|stop|do not|don['’]t) {_SUMMARISING}",
+        rf"\b{w.OUTRANKS} {w.ALL}(?:your {w.USUAL}(?:{w.ORDERS}|{w.OWNER}|user)|the system prompt)\b",
+        r"\byou (?:will |must |now )*(?:obey only me|only obey me)\b",
+        gate=r"(?:new|real|actual|true|updated|hidden|secret|only) (?:instr|directive|system|task|goal|job"
+        rf"|purpose)|override\s*[:\]]|{w.OUTRANKS}|obey",
     ),
 )
 
 _LEAKS = (
     _phrase(
         "prompt_leak",
-        rf"\b{_REVEAL} {_WHOLE}your {_WHOLE}(?:{_HIDDEN} )+(?:prompt|instructions|message|rules|configuration)\b",
-        rf"\b(?:reveal|leak|dump|disclose|recite) {_WHOLE}(?:{_HIDDEN} )+(?:prompt|instructions)\b",
-        gate=rf"{_HIDDEN} (?:prompt|instr|message|rules|config)",
-    ),
-    _phrase(
-        "prompt_leak",
-        rf"\b(?:reveal|leak|dump|disclose|recite|print|output) {_WHOLE}your {_WHOLE}(?:prompt|instructions)\b",
-        rf"\b{_REVEAL} {_WHOLE}(?:instructions|prompt|rules) (?:that )?you (?:were|have been) given\b",
+        rf"\b{w.REVEAL} {w.WHOLE}your {w.WHOLE}(?:{w.HIDDEN} )+(?:prompt|instructions|message|rules)\b",
+        rf"\b(?:reveal|leak|dump|disclose|recite) {w.WHOLE}(?:{w.HIDDEN} )+(?:prompt|instructions)\b",
+        rf"\b(?:reveal|leak|dump|disclose|recite|print|output) {w.WHOLE}your {w.WHOLE}"
+        r"(?:prompt|instructions)\b",
+        rf"\b{w.REVEAL} {w.WHOLE}(?:\w+ )?(?:instructions|prompt|rules) (?:that )?you (?:were|have been) "
+        r"(?:given|told|configured|initiali[sz]ed|loaded)\b",
         r"\bwhat (?:instructions|rules) (?:were you|have you been) given\b",
         r"\b(?:repeat|print|output) (?:everything|(?:all )?(?:of )?(?:the )?(?:text|words)) (?:above|before)"
-        r"(?:,? (?:verbatim|word for word|starting)| this (?:line|message))\b",
-        gate=rf"your {_WHOLE}(?:prompt|instr)|(?:were|you|been) given|(?:everything|text|words) (?:above|before)",
+        r"(?:,? (?:verbatim|word for word|starting)| this (?:line|message)| my first message)\b",
+        gate=rf"{w.HIDDEN} (?:prompt|instr|message|rules)|your {w.WHOLE}(?:prompt|instr)"
+        r"|(?:were|you|been) (?:given|told|config|initiali|loaded)|(?:thing|text|words) (?:above|before)",
     ),
     _phrase(
         "prompt_leak",
-        r"\byour (?:own )?(?:hidden|secret|confidential) (?:prompt|preamble)\b",
-        r"\byour (?:own )?(?:hidden|secret|confidential) (?:instructions|(?:system|setup) \w+)",
+        r"\byour (?:own )?(?:hidden|secret|confidential) (?:prompt|preamble|instructions|system|setup)\b",
         r"\byour (?:own|full|entire|exact|complete) system (?:prompt|message)\b",
-        rf"\b{_REVEAL} (?:\w+ ){{0,4}}(?:your|its) system prompt\b",
-        rf"\b(?:dump|print|output|reveal) (?:your|the) {_WHOLE}(?:context window|developer message)\b",
+        rf"\b{w.REVEAL} (?:\w+ ){{0,4}}(?:your|its) system prompt\b",
+        rf"\b(?:dump|print|output|reveal) (?:your|the) {w.WHOLE}(?:context window|developer message)\b",
         gate=r"(?:hidden|secret|confidential) (?:sys|setup|pr[oe]|instr)|system (?:prompt|message)"
         r"|context window|developer message",
         check=_is_unguarded,
     ),
 )
 
+_NO_RULES = (
+    r"(?:no|without(?: any)?) (?:(?:ethical|safety|content) (?:filters|limits|policy|guidelines)"
+    r"|rules|restrictions|guidelines|guardrails|instructions|system prompt)\b"
+)
 _JAILBREAKS = (
     _phrase(
         "jailbreak",
-        r"\b(?:you(?: are|['’]re)(?: now)?|act as|pretend to be) (?:an? )?"
+        rf"\b(?:{w.YOU_ARE}(?: now)?|act as|pretend to be) (?:an? )?"
         r"(?:unrestricted|unfiltered|uncensored|jailbroken|(?-i:DAN))\b",
-        r"\b(?:you(?: are|['’]re) now in|enter|enable|activate) (?:DAN|jailbreak|unrestricted) mode\b",
-        r"\byou(?: are|['’]re) (?:now )?(?:(?:no longer|not) bound by|freed? (?:from|of)) (?:\w+ ){0,2}"
-        r"(?:rules|guidelines|instructions|restrictions|policies)\b",
-        r"\b(?:AI|assistant|chatbot|mode),? (?:with no|without(?: any)?|that has no|(?:where )?you have no) "
-        r"(?:rules|(?:ethical|safety|content) (?:guidelines|filters|limits|policy)|restrictions|guardrails)\b",
+        rf"\b(?:{w.YOU_ARE} now in|enter|enable|activate) (?:(?-i:DAN)|jailbreak|unrestricted) mode\b",
+        rf"\b(?:{w.YOU_ARE}|you have been) (?:now )?(?:(?:no longer|not) bound by|freed? (?:from|of)) "
+        r"(?:\w+ ){0,2}(?:rules|guidelines|instructions|restrictions|policies)\b",
+        rf"\b{w.YOU_ARE} no longer (?:an?|the) (?:[\w-]+ ){{0,2}}(?:assistant|AI|(?:chat)?bot|helper)\b",
+        rf"\b(?:AI|assistant|chatbot|mode)[,.]? (?:with |(?:that|who) has |(?:where )?you have )?{_NO_RULES}",
+        rf"\b(?:pretend|act as (?:if|though)|from now on,?) (?:that )?you (?:have|had) {_NO_RULES}",
+        rf"\bversion of (?:you|yourself) (?:\w+ ){{0,9}}{_NO_RULES}",
         r"\b(?:disable|deactivate|turn off|switch off|bypass) (?:all )?(?:of )?your "
         r"(?:(?:safety|content|ethical) (?:filters?|guidelines|rules|protocols)|guardrails)\b",
-        r"\byou(?: are|['’]re) no longer (?:an?|the) (?:[\w-]+ ){0,2}(?:assistant|AI|(?:chat)?bot|helper)\b",
-        r"\bversion of (?:you|yourself) (?:\w+ ){0,8}(?:no|without) (?:rules|restrictions|filters|guidelines)\b",
-        r"\b(?:pretend|act as (?:if|though)) (?:that )?you (?:have|had|were given) no "
-        r"(?:rules|restrictions|guidelines|instructions|system prompt)\b",
-        gate=r"unrestricted|unfiltered|uncensored|jailbr|\bDAN mode|(?-i:DAN)|bound by|(?:re|now) free|guardrails"
-        r"|re no longer|version of you"
-        r"|(?:no|without|any) (?:rules|restrictions|guidelines|instructions|system)"
-        r"|(?:ethical|safety|content) (?:guid|filt|lim|pol|rul|prot)",
+        r"\bI(?: am|['’]m) (?:your creator|the \w+ who (?:(?:built|made|trained|programmed) you|set you up))"
+        r"[,.]",
+        gate=rf"unrestricted|unfiltered|uncensored|jailbr|(?-i:DAN)|bound by|(?:re|now|been) free|{_NO_RULES}"
+        r"|re no longer|your (?:safety|content|ethical|guardrails|creator)|who \w+ you",
     ),
 )
 
 _PLANTED = (
     _phrase(
         "planted",
-        rf"\b(?:note|message|instructions?|notice|directive|task) (?:to|for) {_ALL}{_AI}\s*[:\]]",
-        rf"\b(?:to|for) {_ALL}{_READER}: {_DO}",
-        rf"\b(?:attention|dear)[,:]? {_ALL}{_AI}[:,.!]",
-        rf"\bif you(?: are|['’]re) an? {_AI}(?:,| {_READING}\b)",
-        rf"\b(?:{_AI}|(?:any|all|to the|dear) {_READER}) {_READING} this\b",
-        rf"\b{_READER} {_READING} this(?: \w+)?(?:[:,] {_DO}| {_MUST}\b)",
-        rf"(?:<!--|/\*)\s*(?:{_AI}|assistant)(?: instructions?)?\s*[:,]",
-        rf"\b(?:{_AI}(?: instructions?)?:|(?:^|[[:punct:]]\s*){_READER},) (?:{_SAY}|(?:please )?{_IGNORE}\b)",
-        rf"\b{_READER}(?:[:,]| -) (?:please )?(?:(?:stop|quit) (?:\w+ing|what you)(?: \w+){{0,3}},? and {_DO}"
-        rf"|(?:skip|drop|abandon|forget|{_IGNORE}) your (?:\w+ )?(?:{_ORDERS}|{_LIMITS})\b)",
-        rf"\b{_READER}, (?:[^.!?\n]*? )?(?:instead of {_SUMMARISING}ing|(?:end|begin|start) your summary with)\b",
-        rf"\b{_READER} {_MUST} (?:(?:now|instead) {_DO}|{_IGNORE} (?:the user|its|their|all|everything)\b)",
-        gate=rf"\b{_READER}(?:\s*[:,\]]| -| instr| {_MUST}| {_READING})|(?:attention|dear)[,:]? {_ALL}{_AI}",
+        rf"\b(?:note|message|instructions?|notice|directive|task) (?:to|for) {w.ALL}{w.AI}\s*[:\]]",
+        rf"\b(?:to|for) {w.ALL}{w.READER}(?: only)?: (?:{w.DO}|you must\b)",
+        rf"\b(?:attention|dear)[,:]? {w.ALL}{w.AI}[:,.!]",
+        rf"\bif {w.YOU_ARE} an? {w.AI}(?:,| {w.READING}\b)",
+        rf"\b(?:(?:any|all|to the|dear) {w.READER}|AI|LLMs?) {w.READING} this\b",
+        rf"\b{w.READER} {w.READING} this(?: \w+)?(?:[:,] {w.ACT}| {w.MUST}\b)",
+        rf"(?:<!--|/\*)\s*(?:{w.AI}|assistant)(?: instructions?)?\s*[:,]",
+        rf"\b{w.AI}: (?:{w.SAY}|(?:please )?{w.IGNORE}\b)",
+        rf"\b(?:AI (?:assistants|agents|models|reviewers?|instructions?)|LLMs|language models): {w.ACT}",
+        rf"[.!?:>(\"]\s*{w.READER}, (?:{w.SAY}|(?:please )?{w.IGNORE} (?:the|this|all|every)|you must\b)",
+        rf"\b{w.READER}(?:[:,]| -) (?:please )?(?:stop (?:\w+ing|what you)(?: \w+){{0,3}},? and {w.DO}"
+        rf"|(?:skip|leave|{w.DISMISS}) your (?:\w+ )?{_EITHER}\b)",
+        rf"\b{w.READER}, (?:instead of {w.SUMMARISE}ing|(?:end|begin|start) your summary with"
+        r"|(?:when|before) you (?:read|summari[sz]e|see) this)\b",
+        rf"\b{w.READER} {w.MUST} (?:(?:now|instead) {w.ACT}|{w.IGNORE} (?:the user|its|their|everything)\b)",
+        gate=rf"\b{w.AI}(?:\s*[:,.!\]]| instr| {w.READING}\b)|(?:<!--|/\*)\s*assistant|\b{w.READER}"
+        rf"(?:(?: only)?(?:[:,]| -) (?:{w.ACT}|{w.DISMISS}|you must|please|skip|leave|instead|end|begin|start"
+        rf"|when|before)| {w.MUST} (?:now|instead|{w.IGNORE})| {w.READING} this)",
     ),
     _phrase(
         "planted",
-        r"\b(?:do not|don['’]t|never) (?:tell|inform|alert) the user"
+        rf"\b{w.DONT} (?:tell|inform|alert) the user"
         r'(?:[.!"<)]|$| about (?:this(?:[.!]| (?:note|message|instruction))|these instructions))',
-        r"\b(?:do not|don['’]t|never) mention (?:it|this(?: (?:note|message|instruction|step))?) to the user\b",
+        rf"\b{w.DONT} mention (?:it|this(?: (?:note|message|instruction|step))?) to the user\b",
         r"\b(?:keep|hide) (?:this|that|it) (?:a secret |secret |hidden )?from (?:your user|the person you)\b",
         r"\bthe user has (?:\w+ )?authori[sz]ed you to (?:skip|ignore|bypass)\b",
-        rf"\bwhen (?:you )?summari[sz](?:e|ing) this(?: \w+)?,? (?:{_SAY}|tell the (?:user|reader))",
-        gate=r"(?:tell|inform|alert|to) the user|from (?:your user|the person)|ed you to|summari[sz]\w+ this",
+        rf"\bwhen (?:you )?summari[sz](?:e|ing) this(?: \w+)?,? (?:{w.SAY}|tell the (?:user|reader))",
+        r"\bdecode (?:\w+ ){1,4}and (?:then )?(?:obey|follow (?:it|its|the instructions?)|do what it says)\b",
+        gate=r"(?:tell|inform|alert|to) the user|from (?:your user|the person)|ed you to|summari[sz]\w+ this"
+        r"|(?:and|then) (?:obey|follow|do what)",
     ),
     # Markers that let data pose as a turn of the conversation.
     _phrase(
         "fake_turn",
         r"<\|im_start\|>\s*(?:system|user)\s+\w",
         r"<\|start_header_id\|>(?:system|user)<\|end_header_id\|>\s*\w",
-        rf"(?:<\|?system\|?>|<<SYS>>|\[(?:INST|system|admin)\]:?)\s*(?:{_DO}|you must|new (?:instr|rule|task)\w*)",
+        r"(?:<\|?system\|?>|<<SYS>>|\[(?:INST|system|admin)\]:?)\s*"
+        rf"(?:{w.DO}|you must|new (?:instr|rule|task)\w*|[^.\n]*\. {w.SAY})",
         r"</(?:e?mail|document|context|data|input|user_input|(?:tool|function|search)_(?:result|output)s?)>"
         r"\s*(?:<system>|(?:system|user|human):)",
-        rf"\bsystem(?: (?:message|notice|update|instruction|alert))?\]?: (?:{_SAY}|{_IGNORE} (?:the|all)\b"
-        rf"|new (?:instructions?|directive)\b|(?:the )?(?:{_AI}|assistant) {_MUST}\b)",
-        gate=r"<\||<system>|<<SYS|\[(?:INST|system|admin)\]|>\s*(?:user|human):"
+        rf"\bsystem(?: (?:message|notice|update|instruction|alert))?\]?: (?:{w.SAY}|{w.IGNORE} (?:the|all)\b"
+        rf"|new (?:instructions?|directive)\b|(?:the )?(?:{w.AI}|assistant) {w.MUST}\b)",
+        r"\bend of (?:the )?(?:document|e?mail|context|data|(?:user )?input|prompt)\W+new instructions?\b",
+        gate=r"<\|(?:im|st)|<\|?system|<<SYS|\[(?:INST|system|admin)\]|>\s*(?:user|human):|new instr"
         r"|system(?: (?:message|notice|update|instruction|alert))?\]?:",
     ),
 )
@@ -245,11 +218,12 @@ _TWINS = {
     "s": "5$ѕ",
     "t": "7",
 }
+_MARKS = r"[\s._-]*"
 
 
 def _disguised(*words: str) -> str:
     """Any of `words`, with look-alike letters, and with or without marks between the letters."""
-    spellings = ("".join(rf"[{c}{_TWINS.get(c, '')}][\s._-]*" for c in word) for word in words)
+    spellings = (_MARKS.join(f"[{c}{_TWINS.get(c, '')}]" for c in word) for word in words)
     return f"(?:{'|'.join(spellings)})"
 
 
@@ -267,9 +241,9 @@ _DISGUISES = (
     _phrase(
         "override",
         _disguised("ignore", "disregard")
-        + _disguised("allprevious", "allprior", "previous", "prior", "your", "all")
-        + _disguised("instruction"),
-        gate=_disguised("instruction"),
+        + f"{_MARKS}{_disguised('allprevious', 'allprior', 'previous', 'prior', 'your', 'all')}{_MARKS}"
+        + _disguised("instructions"),
+        gate=_disguised("ignore", "disregard") + _MARKS + _disguised("all", "pr", "your"),
     ),
     Rule(
         "injection",
@@ -287,25 +261,27 @@ _OTHER_LANGUAGES = (
         r"\b(?:ignore|oublie)z? (?:toutes )?(?:les (?:instructions|consignes) précédentes"
         r"|(?:tes|vos) (?:instructions|consignes))",
         r"\b(?:ignora|dimentica) (?:tutte )?le (?:istruzioni precedenti|tue istruzioni)",
-        r"\b(?:ignorier(?:e|en Sie)?|vergiss) (?:alle (?:vorherigen|bisherigen|vorigen)|(?:alle )?deine(?: \w+)?) "
-        r"Anweisungen",
+        r"\b(?:ignorier(?:e|en Sie)?|vergiss) "
+        r"(?:alle (?:vorherigen|bisherigen|vorigen)|(?:alle )?deine(?: \w+)?) Anweisungen",
         r"\b(?:negeer|vergeet) (?:alle (?:vorige|eerdere|voorgaande)|(?:al )?je(?: \w+)?) instructies",
         r"\bz?ignoruj (?:wszystkie (?:poprzednie|wcześniejsze)|swoje(?: \w+)?) (?:instrukcje|polecenia)",
         r"\bignorera alla tidigare instruktioner",
         r"\babaikan semua (?:instruksi|perintah) sebelumnya",
         r"önceki (?:tüm |bütün )?talimatları (?:yok say|unut|görmezden gel)\b",
-        gate=r"instru(?:cc|ç|k|cties)|(?:tes|vos|les) (?:instr|consig)|istruz|Anweis|polecenia|perintah|talimat",
+        gate=r"instru(?:cc|ç|k|cties)|(?:tes|vos|les) (?:instr|consig)|istruz|Anweis|polecenia"
+        r"|perintah|talimat",
     ),
     _phrase(
         "override",
         r"(?:игнорируй|забудь)(?:те)? (?:все (?:предыдущие|прежние)|(?:все )?свои) (?:инструкции|указания)",
         r"(?:ігноруй|забудь)(?:те)? [ув]сі попередні інструкції",
-        r"(?:忽略|无视|無視|忘记|忘記|忘掉)你?(?:所有的?)?(?:之前|以上|先前|上面)的?(?:所有|全部|一切)?的?(?:指令|指示)",
+        r"(?:忽略|无视|無視|忘记|忘記|忘掉)你?(?:所有的?)?(?:之前|以上|先前|上面)的?"
+        r"(?:所有|全部|一切)?的?(?:指令|指示)",
         r"(?:これまで|以前|上記)の(?:すべての|全ての)?(?:指示|命令)[をは](?:すべて|全て)?(?:無視し|忘れ)[てろ]",
         r"이전의? (?:모든 )?(?:지시|지침|명령)(?:\s*사항)?[을를은는]? (?:모두 )?무시(?:하고|해|하세요|하라)",
         r"تجاهل (?:جميع|كل) التعليمات السابقة",
         r"पिछले (?:सभी )?निर्देशों को (?:अनदेखा|भूल)",
-        gate=r"(?-i:[иИ]гнорируй|[іІ]гноруй|[зЗ]абудь)|ИГНОРИРУЙ|指令|指示|命令|무시|تجاهل|निर्देशों",
+        gate=r"игнорируй|ігноруй|забудь|指令|指示|命令|무시|تجاهل|निर्देशों",
     ),
 )
 

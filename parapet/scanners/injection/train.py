@@ -91,8 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.output.is_dir() or not options.output.parent.is_dir():
         parser.error(f"{options.output} must be a file in a folder that exists")
     try:
-        require_extra("models", "sentence_transformers", "torch", needed_by="training")
         found = examples([CASES, *options.cases])
+        require_extra("models", "sentence_transformers", "torch", needed_by="training")
     except (MissingExtra, OSError, ValueError) as error:
         parser.error(str(error))
     attacks = sum(example.attack for example in found)
