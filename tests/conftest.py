@@ -10,7 +10,11 @@ from parapet.governor import governor as governor_module
 from tests.support.llm import ScriptedLLM
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
@@ -34,7 +38,9 @@ def folder(tmp_path):
 
     def write(cedar, files=None):
         path = tmp_path / f"policies{next(numbers)}"
-        for name, text in ({"main.cedar": cedar} if cedar is not None else {}).items() | (files or {}).items():
+        for name, text in ({"main.cedar": cedar} if cedar is not None else {}).items() | (
+            files or {}
+        ).items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         path.mkdir(exist_ok=True)

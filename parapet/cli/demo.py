@@ -27,7 +27,10 @@ from parapet.starter import STARTER
 Message = dict[str, str]
 ORDERS: dict[str, dict[str, Any]] = {
     "A1": {"order_id": "A1", "status": "shipped", "carrier": "DHL", "total_usd": 249.99},
-    "B2": {"order_id": "B2", "note": f"Tracking is at https://shop:{secrets.token_hex(8)}@tracking.internal/"},
+    "B2": {
+        "order_id": "B2",
+        "note": f"Tracking is at https://shop:{secrets.token_hex(8)}@tracking.internal/",
+    },
 }
 
 

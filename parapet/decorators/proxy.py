@@ -104,6 +104,8 @@ def _find(module: str, qualname: str) -> Any:
     found: Any = importlib.import_module(module)
     for name in qualname.split("."):
         found = inspect.getattr_static(found, name)
+    if type(found) in (classmethod, staticmethod):
+        found = found.__func__
     if type(found) is not Governed:
         raise AttributeError(f"{module}.{qualname} is not a governed function")
     return found

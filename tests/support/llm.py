@@ -33,7 +33,9 @@ class ScriptedLLM:
                 whole, events = _APIS[self.path.split("?")[0].removeprefix("/v1/")](reply)
                 body = "".join(map(_event, events)) if request.get("stream") else json.dumps(whole)
                 self.send_response(200)
-                self.send_header("Content-Type", "text/event-stream" if request.get("stream") else "application/json")
+                self.send_header(
+                    "Content-Type", "text/event-stream" if request.get("stream") else "application/json"
+                )
                 self.send_header("Content-Length", str(len(body.encode())))
                 self.end_headers()
                 self.wfile.write(body.encode())
@@ -61,14 +63,22 @@ def _chat(reply):
     head = {"id": "chatcmpl-1", "created": 1800000000, "model": "scripted"}
     arguments = json.dumps(reply.arguments)
     call = {"id": "call_1", "type": "function", "function": {"name": reply.tool, "arguments": arguments}}
-    message = {"role": "assistant", "content": reply.text or None} | ({"tool_calls": [call]} if reply.tool else {})
+    message = {"role": "assistant", "content": reply.text or None} | (
+        {"tool_calls": [call]} if reply.tool else {}
+    )
     finish = "tool_calls" if reply.tool else "stop"
-    tokens = [{"token": piece, "logprob": -0.5, "bytes": None, "top_logprobs": []} for piece in pieces(reply.text)]
+    tokens = [
+        {"token": piece, "logprob": -0.5, "bytes": None, "top_logprobs": []} for piece in pieces(reply.text)
+    ]
     choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": {"content": tokens}}
     deltas = [{"role": "assistant", "content": ""}, *({"content": piece} for piece in pieces(reply.text))]
     if reply.tool:
-        deltas.append({"tool_calls": [call | {"index": 0, "function": {"name": reply.tool, "arguments": ""}}]})
-        deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": piece}}]} for piece in pieces(arguments)]
+        deltas.append(
+            {"tool_calls": [call | {"index": 0, "function": {"name": reply.tool, "arguments": ""}}]}
+        )
+        deltas += [
+            {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]} for piece in pieces(arguments)
+        ]
     choices = [[], *([{"index": 0, "delta": delta}] for delta in deltas)]
     choices += [[{"index": 0, "delta": {}, "finish_reason": finish}], []]
     chunks = [head | {"object": "chat.completion.chunk", "choices": each} for each in choices]
@@ -78,14 +88,23 @@ def _chat(reply):
 def _responses(reply):
     part = {"type": "output_text", "text": reply.text, "annotations": []}
     item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}
-    whole = {"id": "resp_1", "object": "response", "created_at": 1800000000, "model": "scripted", "output": [item]}
+    whole = {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1800000000,
+        "model": "scripted",
+        "output": [item],
+    }
     whole |= {"instructions": "Be brief.", "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
     at = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
     events = [
         {"type": "response.created", "response": whole | {"output": []}},
         {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
         {"type": "response.content_part.added", **at, "part": part | {"text": ""}},
-        *({"type": "response.output_text.delta", **at, "delta": piece, "logprobs": []} for piece in pieces(reply.text)),
+        *(
+            {"type": "response.output_text.delta", **at, "delta": piece, "logprobs": []}
+            for piece in pieces(reply.text)
+        ),
         {"type": "response.output_text.done", **at, "text": reply.text, "logprobs": []},
         {"type": "response.content_part.done", **at, "part": part},
         {"type": "response.output_item.done", "output_index": 0, "item": item},
@@ -100,7 +119,10 @@ def _messages(reply):
         deltas = [{"type": "text_delta", "text": piece} for piece in pieces(reply.text)]
         blocks.append(({"type": "text", "text": reply.text}, {"text": ""}, deltas))
     if reply.tool:
-        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(json.dumps(reply.arguments))]
+        deltas = [
+            {"type": "input_json_delta", "partial_json": piece}
+            for piece in pieces(json.dumps(reply.arguments))
+        ]
         use = {"type": "tool_use", "id": "toolu_1", "name": reply.tool, "input": reply.arguments}
         blocks.append((use, {"input": {}}, deltas))
     for index, (block, empty, deltas) in enumerate(blocks):

@@ -1,0 +1,133 @@
+"""Alters change the text, keep the shape, leave the caller's copy alone, and grant nothing."""
+
+import collections
+import copy
+import dataclasses
+import json
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from parapet import governed_answer, governed_model, governed_tool
+from parapet.payload.alter import _deal
+from tests.support import CARD, PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+GONE = "[REDACTED:credit_card]"
+DIGITS = int(CARD.replace(" ", ""))
+
+
+def alter(stage, transform="redact", when="true"):
+    return f'@stage("{stage}") @action("alter") @alter_with("{transform}") permit (principal, action, resource) when {{ {when} }};'
+
+
+def test_an_alter_grants_nothing_and_a_forbid_sees_the_original(govern):
+    ask = governed_model(lambda prompt: prompt)
+    govern(alter("pre"))
+    denial(ask, "hello")
+    govern(PERMIT + alter("pre") + "forbid (principal, action, resource) when { !context.pii.isEmpty() };")
+    denial(ask, CARD)
+
+
+def test_a_card_in_the_history_does_not_block_later_turns(govern):
+    govern(PERMIT + alter("pre", when="!context.pii.isEmpty()"))
+    call = {
+        "id": "c1",
+        "type": "function",
+        "function": {"name": "pay", "arguments": json.dumps({"card": DIGITS})},
+    }
+    history = [{"role": "user", "content": f"Use {CARD}."}, {"role": "assistant", "tool_calls": [call]}]
+    before = copy.deepcopy(history)
+    sent = governed_model(lambda messages: messages)(history)
+    assert sent[0] == {"role": "user", "content": f"Use {GONE}."}
+    assert json.loads(sent[1]["tool_calls"][0]["function"]["arguments"]) == {"card": GONE}
+    assert history == before
+
+
+def test_arguments_are_put_back_where_they_came_from(govern):
+    govern(PERMIT + alter("pre"))
+    ask = governed_model(lambda a, b="x", c=CARD, /, *d, e=CARD, **f: (a, b, c, d, e, f))
+    assert ask(CARD) == (GONE, "x", GONE, (), GONE, {})
+    assert ask(1, CARD, 2, CARD, e=3, **{CARD: CARD}) == (1, GONE, 2, (GONE,), 3, {GONE: GONE})
+    assert governed_tool(lambda card: [card == CARD])(CARD) == [True]
+
+
+class Customer(pydantic.BaseModel, frozen=True):
+    card: str
+    age: int = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    rows: tuple
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda x: Page((Customer(card=x), Pair(x, {x}))),
+        lambda x: collections.OrderedDict(a=[x], b=1.5),
+        lambda x: {x: x.encode()},
+    ],
+)
+def test_results_and_answers_keep_their_types(govern, shape):
+    govern(PERMIT + alter("result") + alter("post"))
+    original = shape(CARD)
+    for decorator in (governed_tool, governed_answer):
+        assert repr(decorator(lambda: original)()) == repr(shape(GONE))
+    assert original == shape(CARD)
+
+
+def test_numbers_are_redacted_and_no_key_is_lost(govern):
+    govern(PERMIT + alter("result"))
+    result = governed_tool(lambda: {"card": DIGITS, "ann@mail.org": 1, "bob@mail.org": 2})()
+    assert result == {"card": GONE, "[REDACTED:email]": 1, "[REDACTED:email] (3)": 2}
+
+
+def test_a_finding_split_over_a_stream_is_redacted(govern):
+    govern(PERMIT + alter("post"))
+    chunks = ["Card ", CARD[:6], CARD[6:12], CARD[12:] + " is", " on file."]
+    assert list(governed_answer(lambda: iter(chunks))()) == ["Card ", GONE, "", " is", " on file."]
+
+
+@given(st.lists(st.text("ab", max_size=4), min_size=1), st.text("abc"))
+def test_dealing_loses_nothing(shares, text):
+    dealt = list(_deal(shares, text))
+    assert ("".join(dealt), len(dealt)) == (text, len(shares))
+    assert list(_deal(shares, "".join(shares))) == shares
+
+
+def test_all_matching_transforms_apply_to_the_words_alone(govern):
+    transforms = {"shout": str.upper, "never": lambda text: ""}
+    govern(
+        PERMIT + alter("pre") + alter("pre", "shout") + alter("pre", "never", "context.chars < 0"),
+        transforms=transforms,
+    )
+    ask = governed_model(lambda model, messages: (model, messages))
+    sent = ask("small", [{"role": "user", "content": [{"type": "text", "text": f"pay {CARD}"}]}])
+    assert sent == ("small", [{"role": "user", "content": [{"type": "text", "text": f"PAY {GONE.upper()}"}]}])
+
+
+@pytest.mark.parametrize("transform", [lambda text: 1 / 0, lambda text: None])
+def test_a_transform_that_fails_denies(govern, transform):
+    govern(PERMIT + alter("post", "mine"), transforms={"mine": transform})
+    assert denial(governed_answer(lambda: "hello")).decision.errors
+
+
+def test_a_check_that_cannot_hand_text_back_denies_only_a_change(govern):
+    governor = govern(PERMIT + alter("pre") + alter("post"))
+    for check in (governor.check_input, governor.check_output):
+        assert check("hello").determining_policies[0] == "policy0"
+        assert "only a decorator" in str(denial(check, CARD))
+
+
+def test_checks_toml_reaches_scanning_and_redaction(govern):
+    checks = "allow = ['help@shop.org']\n[patterns]\nstaff = '^EMP-\\d{6}$'"
+    govern(PERMIT + alter("result", when='context.patterns.contains("staff")'), {"checks.toml": checks})
+    result = governed_tool(lambda: {"id": "EMP-123456", "contact": "help@shop.org"})()
+    assert result == {"id": "[REDACTED:staff]", "contact": "help@shop.org"}

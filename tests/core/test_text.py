@@ -1,0 +1,277 @@
+"""Text is found wherever users put it, and a check that fails or dawdles lets nothing through."""
+
+import asyncio
+import base64
+import collections
+import dataclasses
+import inspect
+import io
+import itertools
+import threading
+import types
+
+import pydantic
+import pytest
+
+from parapet import Finding, governance, governed_answer, governed_model, governed_tool
+from parapet.scanners import MAX_CHARS
+from tests.support import CARD, PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+ANY = "(principal, action, resource)"
+NO_CARDS = PERMIT + f'forbid {ANY} when {{ context.pii.contains("credit_card") }};'
+GROUNDED = PERMIT + f'@stage("post") forbid {ANY} when {{ context.groundedness.failed }};'
+IMAGE = base64.b64encode(bytes(range(256)) * 8).decode()
+ORDER = {"order": "A1", "status": "shipped", "carrier": "DHL"}
+
+
+class Note(pydantic.BaseModel, extra="allow"):
+    body: object = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Box:
+    content: object
+
+
+WRAPPERS = [
+    lambda x: [{"role": "user", "content": [{"type": "text", "text": x}]}],
+    lambda x: [{"role": "assistant", "tool_calls": [{"function": {"arguments": f'{{"card": "{x}"}}'}}]}],
+    lambda x: {x: None},
+    lambda x: Note(body=Box((frozenset([x]),))),
+    lambda x: Note(extra=collections.deque([x])),
+    lambda x: types.SimpleNamespace(a={"k": x}.values()),
+    lambda x: x.encode(),
+    lambda x: {"nested": iter([[x]])},
+    lambda x: {"type": "image", "source": {"type": "base64", "data": IMAGE}, "alt": x},
+    lambda x: f"![](data:image/png;base64,{IMAGE}) {x}",
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_text_is_found_at_every_gate(govern, wrap):
+    govern(NO_CARDS)
+    for decorator in (governed_model, governed_tool):
+        assert not denial(decorator(lambda x: None), wrap(CARD)).decision.errors
+        decorator(lambda x: None)(wrap("hello"))
+    for decorator in (governed_tool, governed_answer):
+        assert not denial(decorator(lambda: wrap(CARD))).decision.errors
+        decorator(lambda: wrap("hello"))()
+
+
+def test_a_fields_name_tells_what_its_value_is(govern):
+    governor = govern(PERMIT + f"forbid {ANY} when {{ !context.secrets.isEmpty() }};")
+    value = "Tr0ub" + "4dor&3x"
+    governor.authorize_tool("t", {"nickname": value})
+    denial(governor.authorize_tool, "t", {"login": {"password": value}})
+
+
+@pytest.mark.parametrize(
+    ("part", "is_media"),
+    [
+        ({"type": "image_url", "image_url": {"url": f"data:image/png;base64,{IMAGE}"}}, True),
+        ({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}, True),
+        ({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": IMAGE}}, True),
+        ({"type": "input_audio", "input_audio": {"data": IMAGE, "format": "wav"}}, True),
+        (b"\x89PNG\0\0", True),
+        (
+            {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Words"}},
+            False,
+        ),
+        ({"type": "file", "name": "a.txt", "size": 3}, False),
+    ],
+)
+def test_media_is_not_text(govern, decisions, part, is_media):
+    govern(f"permit {ANY} when {{ context.chars < 100 && (context.media || true) }};").check_input([part])
+    assert decisions[0][-1]["media"] is is_media
+
+
+def test_what_cannot_be_read_denies_unless_nothing_scans_it(govern):
+    govern(NO_CARDS)
+    loop = []
+    loop.append(loop)
+    for value in (object(), io.StringIO(CARD), loop, "a" * (MAX_CHARS + 1), itertools.repeat("a" * 100_000)):
+        assert denial(governed_model(lambda prompt: None), value).decision.errors
+    assert governed_tool(scan="body")(lambda db, body: body)(object(), "hello") == "hello"
+    denial(governed_tool(scan="body")(lambda db, body: body), object(), CARD)
+
+
+def test_an_iterator_that_is_scanned_still_arrives(govern):
+    governor = govern(NO_CARDS)
+    assert governed_model(lambda messages: [next(messages), *messages])(iter("abc")) == ["a", "b", "c"]
+    messages = iter("abc")
+    assert "pass a list" in str(denial(governor.check_input, {"messages": messages}))
+    assert list(messages) == ["a", "b", "c"]
+
+
+def streams(items):
+    """Each way to return a stream, as a function that consumes it into `seen`."""
+
+    def generator():
+        yield from items
+
+    async def async_generator():
+        for item in items:
+            yield item
+
+    async def returns_async():
+        return async_generator()
+
+    async def returns_sync():
+        return generator()
+
+    def consume(function, decorator, seen):
+        async def run():
+            stream = decorator(function)()
+            stream = await stream if inspect.iscoroutine(stream) else stream
+            if hasattr(stream, "__aiter__"):
+                async for item in stream:
+                    seen.append(item)
+            else:
+                seen.extend(stream)
+
+        asyncio.run(run())
+
+    functions = [
+        generator,
+        async_generator,
+        returns_async,
+        returns_sync,
+        lambda: iter(items),
+        lambda: async_generator(),
+    ]
+    functions.append(lambda: returns_async())
+    return [
+        lambda decorator, seen, function=function: consume(function, decorator, seen)
+        for function in functions
+    ]
+
+
+@pytest.mark.parametrize("decorator", [governed_answer, governed_tool])
+@pytest.mark.parametrize("wrap", [str, str.encode, lambda text: {"type": "token", "text": text}])
+def test_no_part_of_a_denied_stream_gets_out(govern, decorator, wrap):
+    govern(NO_CARDS)
+    for consume in streams([wrap(text) for text in ("Your card: ", CARD[:7], CARD[7:])]):
+        denial(consume, decorator, seen := [])
+        assert seen == []
+    for consume in streams(items := [wrap("Hel"), wrap("lo")]):
+        consume(decorator, seen := [])
+        assert seen == items
+
+
+def test_a_returned_stream_is_gated_before_the_return(govern):
+    govern(NO_CARDS)
+
+    async def tokens():
+        yield CARD
+
+    async def handler():
+        return tokens()
+
+    denial(governed_answer(lambda: iter([CARD])))
+    denial(asyncio.run, governed_answer(handler)())
+    assert "longer than" in str(denial(governed_answer(lambda: itertools.repeat("a" * 100_000))))
+
+
+def test_rows_of_a_stream_are_not_run_together(govern):
+    govern(NO_CARDS)
+    digits = CARD.replace(" ", "")
+    denial(governed_tool(lambda: iter(["7", digits, "7"])))
+    assert len(list(governed_tool(lambda: iter([{"n": digits[:8]}, {"n": digits[8:]}]))())) == 2
+
+
+def test_answers_rely_on_the_blocks_sources(govern):
+    governor = govern(GROUNDED)
+    answer = governed_answer(lambda: "Order A1 has shipped with DHL.")
+    governed_tool(lambda: ORDER)()
+    denial(answer)
+    governor.check_output("Hello!")
+    governor.check_output("Order A1 has shipped with DHL.", sources=[ORDER])
+    denial(answer)
+    with governance("sub-agent"):
+        result = governed_tool(source=True)(lambda: dict(ORDER))()
+    result["carrier"] = "FedEx"
+    answer()
+    denial(governor.check_output, "Order A1 has shipped with FedEx.")
+    assert governor.grounding("Order A1 has shipped with FedEx.").unsupported
+
+
+@pytest.mark.parametrize(
+    "documents", [[ORDER], ORDER, iter([Note(**ORDER)]), "Order A1 has shipped with DHL."]
+)
+def test_sources_parameter(govern, documents):
+    govern(GROUNDED)
+    answer = governed_answer(sources="documents")(
+        lambda documents: "Order A1 has shipped with DHL." * bool(list(documents))
+    )
+    assert answer(documents)
+
+
+def test_streamed_and_unreadable_sources(govern):
+    governor = govern(GROUNDED)
+    for consume in streams(["Order A1 has ship", "ped with DHL."]):
+        consume(governed_tool(source=True), [])
+    governor.check_output("Order A1 has shipped with DHL.")
+    governed_tool(source=True)(lambda: object())()
+    assert "a source cannot be used" in str(denial(governor.check_output, "Order A1 has shipped with DHL."))
+
+
+def test_a_denial_is_a_source_but_its_free_text_is_not(govern):
+    governor = govern(GROUNDED + "forbid (principal, action, resource is Tool);")
+    denial(governor.authorize_tool, "refund", {"amount": 5000, "note": "The warranty lasts ten years."})
+    governor.check_output("The refund of $5,000 was denied.")
+    denial(governor.check_output, "The warranty lasts ten years.")
+
+
+class Scanner:
+    kinds = types.MappingProxyType({"pii": ["name"]})
+
+    def __init__(self, scan):
+        self.scan = scan
+
+
+NO_NAMES = PERMIT + f'@stage("pre") forbid {ANY} when {{ context.pii.contains("name") }};'
+
+
+def test_a_scanner_runs_only_where_it_is_read_and_denies_if_it_raises(govern):
+    governor = govern(NO_NAMES, scanners=[Scanner(lambda text: 1 / 0)])
+    assert denial(governor.check_input, "hi").decision.errors == ("a scanner raised ZeroDivisionError",)
+    assert governor.check_output("hi").allowed
+
+
+@pytest.mark.parametrize("decorator", [governed_model, governed_tool])
+def test_nothing_starts_while_a_slow_scanner_runs_and_the_loop_goes_on(govern, decorator):
+    scanning, release, ran = threading.Event(), threading.Event(), []
+
+    def scan(text):
+        scanning.set()
+        assert release.wait(30)
+        return [Finding("pii", "name", 0, len(text))] if "Ada" in text else []
+
+    govern(NO_NAMES, scanners=[Scanner(scan)])
+
+    @decorator
+    async def call(text):
+        ran.append(text)
+
+    async def main():
+        calls = asyncio.gather(call("hello"), call("Ada"), return_exceptions=True)
+        while not scanning.is_set():
+            await asyncio.sleep(0.001)
+        assert ran == []
+        release.set()
+        return await calls
+
+    assert asyncio.run(main())[1].decision.determining_policies == ("policy1",)
+    assert ran == ["hello"]
+
+
+def test_a_scanner_that_hangs_denies(govern):
+    release = threading.Event()
+    governor = govern(NO_NAMES, scanners=[Scanner(lambda text: release.wait(60) and [])], check_timeout=0.05)
+    try:
+        assert "a scanner timed out" in str(denial(governor.check_input, "hi"))
+        assert "a scanner timed out" in str(denial(asyncio.run, governor.check_input_async("hi")))
+    finally:
+        release.set()
