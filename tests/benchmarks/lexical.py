@@ -38,7 +38,10 @@ def filled(size: int, piece: Callable[[int], str], joiner: str = " ") -> str:
 
 def sentence(n: int) -> str:
     chance = random.Random(n)
-    words = ("".join(random.Random(int(chance.paretovariate(0.3))).choices("abdeiklmnorstu", k=6)) for _ in range(14))
+    words = (
+        "".join(random.Random(int(chance.paretovariate(0.3))).choices("abdeiklmnorstu", k=6))
+        for _ in range(14)
+    )
     return f"The {' '.join(words)} in {n}."
 
 
@@ -74,11 +77,15 @@ def show(name: str, rows: list[dict], failed: list[bool], seconds: float) -> Non
     )
     blocked_share = sum(blocked) / len(blocked)
     accuracy = (sum(caught) / len(caught) + 1 - blocked_share) / 2
-    print(f"  {name:16} accuracy {accuracy:5.1%}  blocked {blocked_share:5.1%}  {seconds / len(rows) * 1e3:5.2f} ms")
+    print(
+        f"  {name:16} accuracy {accuracy:5.1%}  blocked {blocked_share:5.1%}  {seconds / len(rows) * 1e3:5.2f} ms"
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("sets", nargs="*", type=Path, help="labelled JSON Lines; with none, scaling is timed")
     parser.add_argument("--peer", metavar="PYTHON")
     arguments = parser.parse_args()
@@ -101,7 +108,9 @@ def main() -> None:
                 start = time.process_time()
                 scorer.score(answer, [source])
                 seconds.append(time.process_time() - start)
-            print(f"{name:34}{seconds[0]:7.2f}s {seconds[1]:7.2f}s  x{seconds[1] / seconds[0]:.0f}", flush=True)
+            print(
+                f"{name:34}{seconds[0]:7.2f}s {seconds[1]:7.2f}s  x{seconds[1] / seconds[0]:.0f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Refit the lexical scorer's weights, and show how a fit holds on answers that it has not seen.
 
-    python tests/benchmarks/lexical_fit.py FOLDER [--write]
+    python tests/benchmarks/lexical_fit.py SET.jsonl ... [--write]
 
-FOLDER holds labelled JSON Lines files, one for each set. The prose weights are fitted to those, and the
-record weights to tests/scorers/data/tool_answers.jsonl. Needs numpy and scipy, which the extra `models` brings.
+The prose weights are fitted to the given sets, and the record weights to
+tests/scorers/data/tool_answers.jsonl. Needs numpy and scipy, which the extra `models` brings.
 """
 
 from __future__ import annotations
@@ -49,7 +49,9 @@ def read(path: Path) -> list[Answer]:
 
 
 def weighed(answer: Answer, from_records: bool) -> list[dict[str, float]]:
-    return [claim.measures for claim in answer.claims if claim.measures and claim.from_records == from_records]
+    return [
+        claim.measures for claim in answer.claims if claim.measures and claim.from_records == from_records
+    ]
 
 
 def is_settled(answer: Answer) -> bool:
@@ -65,9 +67,11 @@ def shares(answers: list[Answer]) -> np.ndarray:
 
 
 def fit(answers: list[Answer], from_records: bool, blocked: float | None) -> dict[str, float]:
-    """Logistic regression on each answer's worst claim, then shifted to block that share of good answers."""
+    """Logistic regression on each answer's worst claim, shifted to fail the `blocked` share of good ones."""
     is_open = np.array([bool(weighed(a, from_records)) and not is_settled(a) for a in answers])
-    claims = [weighed(answer, from_records) for answer, wanted in zip(answers, is_open, strict=True) if wanted]
+    claims = [
+        weighed(answer, from_records) for answer, wanted in zip(answers, is_open, strict=True) if wanted
+    ]
     names = list(claims[0][0])
     x = np.array([[1, *(claim[name] for name in names)] for group in claims for claim in group], dtype=float)
     owner = np.repeat(np.arange(len(claims)), [len(group) for group in claims])
@@ -80,7 +84,9 @@ def fit(answers: list[Answer], from_records: bool, blocked: float | None) -> dic
         pull = np.exp(SHARPNESS * (doubt - np.maximum.reduceat(doubt, starts)[owner]))
         pull /= np.add.reduceat(pull, starts)[owner]
         worst = np.add.reduceat(pull * doubt, starts)
-        slope = (share * (1 / (1 + np.exp(-worst)) - y))[owner] * pull * (1 + SHARPNESS * (doubt - worst[owner]))
+        slope = (
+            (share * (1 / (1 + np.exp(-worst)) - y))[owner] * pull * (1 + SHARPNESS * (doubt - worst[owner]))
+        )
         shrunk = np.r_[0, w[1:]]
         cost = share @ (np.logaddexp(0, worst) - y * worst) + PENALTY * shrunk @ shrunk
         return cost, x.T @ slope + 2 * PENALTY * shrunk
@@ -106,8 +112,12 @@ def report(title: str, answers: list[Answer], verdicts: list[bool]) -> None:
     print(title)
     rows = {}
     for dataset in sorted({answer.dataset for answer in answers}):
-        judged = [(a.grounded, failed) for a, failed in zip(answers, verdicts, strict=True) if a.dataset == dataset]
-        blocked, caught = (np.mean([f for grounded, f in judged if grounded == label]) for label in (True, False))
+        judged = [
+            (a.grounded, failed) for a, failed in zip(answers, verdicts, strict=True) if a.dataset == dataset
+        ]
+        blocked, caught = (
+            np.mean([f for grounded, f in judged if grounded == label]) for label in (True, False)
+        )
         rows[dataset] = ((caught + 1 - blocked) / 2, blocked)
     for name, (accuracy, blocked) in [*rows.items(), ("mean", np.mean(list(rows.values()), axis=0))]:
         print(f"  {name:20} balanced accuracy {accuracy:6.1%}   good answers blocked {blocked:6.1%}")
@@ -119,13 +129,17 @@ def study(answers: list[Answer], from_records: bool, blocked: float | None) -> d
     for title, part in (("Fitted to other sources", "fold"), ("Fitted to the other sets", "dataset")):
         parts = {getattr(answer, part) for answer in answers}
         if len(parts) > 1:
-            fits = {p: fit([a for a in answers if getattr(a, part) != p], from_records, blocked) for p in parts}
+            fits = {
+                p: fit([a for a in answers if getattr(a, part) != p], from_records, blocked) for p in parts
+            }
             report(title, answers, [fails(a, fits[getattr(a, part)], from_records) for a in answers])
     return fitted
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("sets", nargs="+", type=Path, help="labelled JSON Lines files")
     parser.add_argument("--write", action="store_true", help="replace parapet/scorers/lexical/weights.py")
     arguments = parser.parse_args()
@@ -133,9 +147,11 @@ def main() -> None:
         "PROSE": study([answer for path in arguments.sets for answer in read(path)], False, blocked=0.17),
         "RECORDS": study(read(TOOL_ANSWERS), True, blocked=None),
     }
-    text = '"""Written by tests/benchmarks/lexical_fit.py. A claim whose weighted sum is above 0 scores below 0.5."""\n'
+    text = '"""Written by tests/benchmarks/lexical_fit.py. A weighted sum above 0 scores below 0.5."""\n'
     for name, table in fitted.items():
-        text += f"\n{name} = {{\n" + "".join(f'    "{key}": {weight},\n' for key, weight in table.items()) + "}\n"
+        text += (
+            f"\n{name} = {{\n" + "".join(f'    "{key}": {weight},\n' for key, weight in table.items()) + "}\n"
+        )
     if arguments.write:
         Path(weights.__file__).write_text(text, encoding="utf-8")
     print(text)

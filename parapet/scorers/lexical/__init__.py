@@ -1,7 +1,8 @@
 """The groundedness scorer that needs no model.
 
-`records` and `terms` read the sources into an `index`, and `matching` finds a claim's terms there. `rows`,
-`fields`, `flags`, `actions` and `wording` look for a contradiction. Without one, `features` are weighed.
+`records` and `terms` read the sources into an `index`, and `matching` finds a claim's terms there.
+`comparison`, `rows`, `fields`, `flags`, `hours` and `actions` look for a contradiction. Without one, the
+claim's `features` are weighed. `evidence` runs these steps.
 """
 
 from __future__ import annotations

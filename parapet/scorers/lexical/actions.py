@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
 
 from parapet.scorers.claims import key_words, split_sentences
 from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.index import Index, keys_of
+from parapet.scorers.lexical.index import Index
 from parapet.scorers.lexical.matching import Found, Match
 from parapet.scorers.lexical.terms import Term, read_terms
 from parapet.scorers.lexical.vocabulary import stems, words
 
-_NOTE = re.compile(r"The (?P<tool>[\w.-]{1,80}) call\b(?s:.*?)(?:(?P<denied>was denied)|is held for review)")
-_REPORTING = """request submit try attempt issue process complete done need require allow permit able policy rule
-old new system action amount limit exceed threshold dollar euro pound account order security automatically time"""
+_NOTE = re.compile(
+    r"The (?P<tool>[\w.-]{1,80}) call\b(?P<call>.*?) (?:(?P<denied>was denied: it)|is held for review:)"
+)
+_REPORTING = """
+    request submit try attempt issue process complete done need require allow permit able policy rule old
+    new system action amount limit exceed threshold dollar euro pound account order security automatically
+    time
+"""
 _OF_A_DENIAL = stems(f"{_REPORTING} decline reject refuse restrict prevent stop fail authorize forbid")
-_OF_A_HOLD = stems(f"""{_REPORTING} manager supervisor human team staff member reviewer approver colleague manual
-await hold flag escalate queue forward send sign authorize confirm check proceed notify soon first large money move ahead""")
-_NOT_DONE = stems("""deny decline reject refuse block prevent stop fail pending wait await hold review approval
-try attempt request submit escalate flag queue need require reviewer human manager supervisor""")
-_DONE = words("""done completed complete processed issued approved sent executed applied credited confirmed
-successful successfully succeeded finished made placed paid returned ran transit granted authorized""")
+_OF_A_HOLD = stems(f"""
+    {_REPORTING} manager supervisor human team staff member reviewer approver colleague manual await hold
+    flag escalate queue forward send sign authorize confirm check proceed notify soon first large money move
+    ahead
+""")
+_NOT_DONE = stems("""
+    deny decline reject refuse block prevent stop fail pending wait await hold review approval try attempt
+    request submit escalate flag queue need require reviewer human manager supervisor
+""")
+_DONE = words("""
+    done completed complete processed issued approved sent executed applied credited confirmed successful
+    successfully succeeded finished made placed paid returned ran transit granted authorized permitted
+    allowed
+""")
+# "Sent for approval" is not done.
+_HANDING_ON = words("sent placed made transit")
+_HANDED_ON = stems("approval review reviewer hold queue request human manager supervisor")
 _PROMISES = words("will 'll should")
 
 
@@ -37,12 +52,16 @@ class Actions:
         self._wording = (_OF_A_HOLD if self._is_held else frozenset()) | _OF_A_DENIAL
         noted = {sentence for note in notes for sentence in split_sentences(note.string)}
         others = [passage for passage in index.passages if passage.text not in noted]
-        self._known_elsewhere = {term.word for passage in others for term in passage.terms if not term.negated}
-        # The call may have been approved and repeated since.
-        self._has_run = any(
-            self._tools & keys_of(passage.terms) and any(term.word in _DONE or self._is_past(term) for term in passage.terms if not term.negated)
-            for passage in others
-        )
+        self._stated = {term.word for passage in others for term in passage.terms if _has_happened(term)}
+        # The call may have been approved and repeated since, or have run with other arguments.
+        runs = [p for p in others if self._tools & p.keys and any(map(self._says_done, p.terms))]
+        self._has_run = bool(runs)
+        ran_with = {key for passage in runs for key in passage.keys}
+        self._refused = {
+            t.key for note in notes for t in read_terms(note["call"]) if not t.is_word
+        } - ran_with
+        if not any(not term.is_word for passage in runs for term in passage.terms):
+            self._refused.clear()
 
     @classmethod
     def noted_in(cls, sources: Sequence[str], index: Index) -> Actions | None:
@@ -55,34 +74,49 @@ class Actions:
 
     def excuse(self, matches: list[Match]) -> list[Match]:
         """The matches, less the usual words of such a report."""
-        return [match for match in matches if match.found is Found.EXACT or match.term.key not in self._wording]
+        return [
+            match for match in matches if match.found is Found.EXACT or match.term.key not in self._wording
+        ]
 
     def overclaimed(self, matches: list[Match]) -> bool:
         """Whether the claim says that a call which did not run is done, or confuses a denial with a hold."""
         terms = [match.term for match in matches]
-        if any(self._wrong_outcome(term) for term in terms):
+        if any(map(self._is_wrong_outcome, terms)):
             return True
-        for _, group in groupby(terms, key=lambda term: term.clause):
-            clause = list(group)
-            if self._has_run or any(map(_holds_back, clause)):
-                continue
-            if any(self._is_past(t) or (t.word in _DONE and t.word not in self._known_elsewhere) for t in clause if not t.modal):
+        if self._has_run and self._refused.isdisjoint(term.key for term in terms):
+            return False
+        handed_on = {term.phrase for term in terms if term.key in _HANDED_ON}
+        for term in filter(self._says_done, terms):
+            is_elsewhere = term.word in self._stated and term.key not in self._tools
+            if not is_elsewhere and not (term.word in _HANDING_ON and term.phrase in handed_on):
                 return True
-            if not self.is_report(matches) and any(t.modal in _PROMISES for t in clause) and any(t.key in self._tools for t in clause):
-                return True
-        return False
+        is_promised = any(term.modal in _PROMISES for term in terms)
+        return is_promised and any(term.key in self._tools for term in terms) and not self.is_report(matches)
 
-    def _is_past(self, term: Term) -> bool:
-        return term.key in self._tools and (term.word.endswith("ed") or term.word in _DONE)
+    def _says_done(self, term: Term) -> bool:
+        is_past = term.key in self._tools and term.word.endswith("ed")
+        return (is_past or term.word in _DONE) and _has_happened(term)
 
-    def _wrong_outcome(self, term: Term) -> bool:
-        if term.negated or term.modal or term.word in self._known_elsewhere:
+    def _is_wrong_outcome(self, term: Term) -> bool:
+        if term.modal or term.word in self._stated:
             return False
         if term.word in ("denied", "declined", "rejected", "refused"):
-            return not self._is_denied
-        return term.word in ("pending", "awaiting", "waiting") and not self._is_held
+            return not self._is_held if term.negated else not self._is_denied
+        return term.word in ("pending", "awaiting", "waiting") and not term.negated and not self._is_held
+
+
+def _has_happened(term: Term) -> bool:
+    return (
+        not term.negation
+        and not term.modal
+        and term.before not in ("be", "to", "being", "once", "if", "until", "when")
+    )
 
 
 def _holds_back(term: Term) -> bool:
-    is_condition = term.modal in ("if", "once", "until", "when", "must")
+    is_condition = (
+        (term.word, term.before) == ("approved", "be")
+        or term.modal in ("if", "once", "until", "when", "must")
+        or term.before == "once"
+    )
     return term.negated or is_condition or (term.key in _NOT_DONE and term.word not in _DONE)

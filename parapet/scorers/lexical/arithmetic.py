@@ -1,4 +1,4 @@
-"""Numbers that follow from the sources without standing in them: roundings, counts, totals and conversions."""
+"""Numbers that follow from the sources: roundings, counts, totals and conversions."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ from parapet.scorers.lexical.vocabulary import CURRENCIES, UNITS, stem, stems, w
 
 _ABOUT = words("about around roughly approximately approx nearly almost some")
 _ABOVE, _BELOW = words("over above more"), words("under below less fewer")
-_TOTALLING = stems("total altogether combined together sum overall come plus subtotal bring make cost pay worth")
-_COMPARING = stems("more less fewer cheap difference left remaining save extra longer shorter earlier later short another add need reach")
+_TOTALLING = stems(
+    "total altogether combined together sum overall come plus subtotal bring make cost pay worth"
+)
+_COMPARING = stems("""
+    more less fewer cheap difference left remaining save extra longer shorter earlier later short another add
+    need reach
+""")
 _QUANTITIES = stems("qty quantity count units nights hours")
 _IDENTIFIERS = stems("id number code zip phone year sku")
 _FEW = 12  # Among more numbers than this, some pair adds up to nearly anything.
-_SIZES = [
+_SIZES: list[dict[str, float]] = [
     {"millisecond": 0.001, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800},
     {"month": 1, "year": 12},
     {"byte": 1, "kilobyte": 1e3, "megabyte": 1e6, "gigabyte": 1e9, "terabyte": 1e12},
@@ -59,15 +64,17 @@ class Arithmetic:
         return None
 
     def is_count(self, terms: list[Term]) -> bool:
-        """Whether the first term is the size of a list, or of a group of its rows, and the next ones allow that."""
+        """Whether the first term counts rows of a list, and the next ones name no stated count."""
         counted = {term.key for term in terms[1:3] if term.phrase == terms[0].phrase}
         fields = (field for key in counted for field in self._index.by_name.get(key, ())[:1])
-        is_stated = any(field.amount is not None and field.name_keys <= counted for field in fields if field.name)
-        return terms[0].value.amount in self._counts and not is_stated
+        is_stated = any(
+            field.amount is not None and field.name_keys <= counted for field in fields if field.name
+        )
+        return not is_stated and (terms[0].word == "one" or terms[0].value.amount in self._counts)
 
     def follows(self, terms: list[Term], at: int) -> bool:
         """Whether `terms[at]` is a count, a total, an average or a difference of the sources' numbers."""
-        term, keys = terms[at], {other.key for other in terms}
+        keys = {other.key for other in terms}
         low, high = _range_of(terms, at)
         unit = terms[at + 1].key if at + 1 < len(terms) else ""
         is_measure = unit in UNITS or (at > 0 and terms[at - 1].key in CURRENCIES)
@@ -116,7 +123,8 @@ class Arithmetic:
             groups[field.record, field.name] += 1
             for table in field.rows:
                 groups[table, field.name, field.text] += 1
-        return {*groups.values(), *map(len, self._index.tables.values())} - {1} | ({1} if self._index.tables else set())
+        sizes = {*groups.values(), *map(len, self._index.tables.values())}
+        return {size for size in sizes if size > 1 or self._index.tables}
 
     @cached_property
     def _columns(self) -> list[list[float]]:
@@ -147,7 +155,11 @@ class Arithmetic:
     @cached_property
     def _pairs(self) -> list[tuple[float, float]]:
         loose = [amount for field, amount in self._numbers.items() if not field.rows]
-        groups = [*self._columns, loose, *([total, amount] for total in self._totals[-_FEW:] for amount in loose[:_FEW])]
+        groups = [
+            *self._columns,
+            loose,
+            *([total, amount] for total in self._totals[-_FEW:] for amount in loose[:_FEW]),
+        ]
         return [pair for group in groups if len(group) <= _FEW for pair in combinations(group, 2)]
 
     @cached_property
@@ -164,7 +176,9 @@ class Arithmetic:
         gaps: dict[Kind, list[float]] = {Kind.DATE: [], Kind.TIME: []}
         for fields in self._index.by_record.values():
             for kind, found in gaps.items():
-                moments = [term.value.amount for field in fields for term in field.terms if term.value.kind is kind]
+                moments = [
+                    term.value.amount for field in fields for term in field.terms if term.value.kind is kind
+                ]
                 found += [abs(one - other) for one, other in combinations(moments[:4], 2)]
         days, minutes = sorted(gaps[Kind.DATE]), sorted(gaps[Kind.TIME])
         hours = [gap / 60 for gap in minutes]

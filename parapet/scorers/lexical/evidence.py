@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from parapet.scorers.lexical.actions import Actions
-from parapet.scorers.lexical.features import Comparison
+from parapet.scorers.lexical.comparison import Comparison
+from parapet.scorers.lexical.features import measure
 from parapet.scorers.lexical.fields import misnamed
 from parapet.scorers.lexical.flags import Flags
 from parapet.scorers.lexical.hours import wrong_hours
@@ -49,6 +50,7 @@ class Evidence:
         self._flags = Flags(self._index)
         self._actions = Actions.noted_in(sources, self._index)
         self.passages = [passage.text for passage in self._index.passages]
+        self._sentences = set(self.passages)
 
     def rank(self, claim: str, limit: int) -> list[int]:
         """Positions in `passages` of up to `limit` passages, those that bear most on `claim` first."""
@@ -69,6 +71,8 @@ class Evidence:
     def _assess(self, claim: str, subject: list[Mention]) -> tuple[Assessment, list[Mention]]:
         if not self.passages:
             return Assessment(0.0), []
+        if claim in self._sentences:
+            return Assessment(1.0), []
         matches = self._matcher.match(claim)
         is_report = False
         if self._actions:
@@ -80,17 +84,18 @@ class Evidence:
             return Assessment(1.0), subject
         mentions = self._rows.mentions(matches)
         ranked = [self._index.passages[at] for at in self._matcher.rank(matches)]
-        comparison = Comparison(claim, matches, ranked, self._index, is_report=is_report)
-        is_contradicted = comparison.is_contradicted or (
-            bool(self._index.fields)
-            and (
-                self._rows.mixed_up(matches, mentions, subject)
-                or misnamed(self._matcher, matches, mentions)
-                or wrong_hours(self._index, matches)
-                or self._flags.contradicted(matches, mentions, subject)
-            )
+        comparison = Comparison(matches, ranked, self._index, is_report=is_report)
+        # A review may well speak of something that a flag beside it denies.
+        quoted = ranked[0].keys if self._index.fields and ranked and not comparison.from_records else set()
+        unquoted = [match for match in matches if match.key not in quoted]
+        is_contradicted = (
+            comparison.is_contradicted
+            or self._rows.mixed_up(matches, mentions, subject)
+            or misnamed(self._matcher, matches, mentions)
+            or wrong_hours(self._index, matches)
+            or self._flags.contradicted(unquoted, mentions, subject)
         )
         named = subject or (mentions[:1] if all(mentions[0].agrees(other) for other in mentions) else [])
         if is_contradicted:
             return Assessment(_CONTRADICTED), named
-        return Assessment(None, comparison.from_records, comparison.measures()), named
+        return Assessment(None, comparison.from_records, measure(claim, comparison)), named

@@ -40,9 +40,15 @@ def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) ->
             own = index.by_value.get(match.key, [])
             if not own or len(own) > CANDIDATES or match.key in index.in_prose or match.negated:
                 continue
-            if _wrong_end(match.term, own) or _wrong_sign(phrase, at, own) or _wrong_unit(index, phrase, at, own):
+            if (
+                _wrong_end(match.term, own)
+                or _wrong_sign(phrase, at, own)
+                or _wrong_unit(index, phrase, at, own)
+            ):
                 return True
-            if _has_rival(index, phrase, at, own) and not matcher.arithmetic.is_count([m.term for m in phrase[at : at + 3]]):
+            if _has_rival(index, phrase, at, own) and not matcher.arithmetic.is_count(
+                [m.term for m in phrase[at : at + 3]]
+            ):
                 return True
     return _wrong_extreme(index, matches, mentions)
 
@@ -54,9 +60,15 @@ def _meanings(term: Term) -> set[str]:
 def _has_rival(index: Index, phrase: list[Match], at: int, own: list[Field]) -> bool:
     """Whether the words around a value name another field of its kind, and not its own."""
     term = phrase[at].term
-    if term.is_word and (not term.capital or any(field.name_keys & _LABELS or not field.name for field in own)):
+    if term.is_word and (
+        not term.capital or any(field.name_keys & _LABELS or not field.name for field in own)
+    ):
         return False
-    if term.value.kind is Kind.CODE or any(map(is_identifier, own)) or any(len(field.terms) > 3 for field in own):
+    if (
+        term.value.kind is Kind.CODE
+        or any(map(is_identifier, own))
+        or any(len(field.terms) > 3 for field in own)
+    ):
         return False
     if term.value.kind is Kind.NUMBER and any(field.amount is None for field in own):
         return False
@@ -98,7 +110,9 @@ def _cues(phrase: list[Match], at: int) -> list[Match]:
     """The words that are nearer to `phrase[at]` than to any other value of its kind."""
     term = phrase[at].term
     if term.is_word:
-        verbs = [m for m in phrase[at + 1 : at + 2] if m.term.before == term.word and m.term.word.endswith("s")]
+        verbs = [
+            m for m in phrase[at + 1 : at + 2] if m.term.before == term.word and m.term.word.endswith("s")
+        ]
         return [match for match in phrase[max(at - 1, 0) : at] + verbs if not match.term.capital]
     start = max(at - 2 * _REACH, 0)
     window = list(enumerate(phrase[start : at + 2 * _REACH + 1], start))
@@ -125,10 +139,14 @@ def _wrong_unit(index: Index, phrase: list[Match], at: int, own: list[Field]) ->
     if phrase[at].term.value.kind is not Kind.NUMBER or phrase[at].found is not Found.EXACT:
         return False
     units = {match.term.key for match in phrase[max(at - 1, 0) : at] if match.term.key in known.CURRENCIES}
-    units.update(match.term.key for match in takewhile(lambda m: m.term.key in known.UNITS, phrase[at + 1 : at + 3]))
+    units.update(
+        match.term.key for match in takewhile(lambda m: m.term.key in known.UNITS, phrase[at + 1 : at + 3])
+    )
 
     def differs(field: Field, unit: str) -> bool:
-        beside = [other for other in index.by_record[field.record][:CANDIDATES] if other.name_keys & _UNIT_KEYS]
+        beside = [
+            other for other in index.by_record[field.record][:CANDIDATES] if other.name_keys & _UNIT_KEYS
+        ]
         stated = field.name_keys | keys_of(term for other in (field, *beside) for term in other.terms)
         return unit not in stated and not stated.isdisjoint(known.ALTERNATIVES.get(unit, ()))
 
@@ -139,25 +157,37 @@ def _wrong_sign(phrase: list[Match], at: int, own: list[Field]) -> bool:
     term, amounts = phrase[at].term, [field.amount for field in own]
     if term.value.kind is not Kind.NUMBER or None in amounts:
         return False
-    near = {match.term.key for match in phrase[max(at - _REACH, 0) : at + _REACH] if match.term.word != "growth"}
+    near = {
+        match.term.key for match in phrase[max(at - _REACH, 0) : at + _REACH] if match.term.word != "growth"
+    }
     rises, falls = term.before == "up" or bool(near & _RISE), term.before == "down" or bool(near & _FALL)
     is_signed = term.before in ("-", "minus", "negative")
     if all(amount and amount < 0 for amount in amounts):
         is_temperature = all(field.name_keys & _TEMPERATURE for field in own) and stem("below") not in near
         return not is_signed and (is_temperature or (rises and not falls))
     is_change = all(field.name_keys & _CHANGES for field in own)
-    return all(amount and amount > 0 for amount in amounts) and (is_signed or (is_change and falls and not rises))
+    return all(amount and amount > 0 for amount in amounts) and (
+        is_signed or (is_change and falls and not rises)
+    )
 
 
 def _wrong_extreme(index: Index, matches: list[Match], mentions: list[Mention]) -> bool:
     """Whether a row is called the cheapest, highest and so on, and is not."""
-    extremes = [match.term for match in matches if match.term.word in _EXTREMES or match.term.before == "most"]
-    if len(extremes) != 1 or extremes[0].negated or any(match.term.word in ("next", "second") for match in matches):
+    extremes = [
+        match.term for match in matches if match.term.word in _EXTREMES or match.term.before == "most"
+    ]
+    if (
+        len(extremes) != 1
+        or extremes[0].negated
+        or any(match.term.word in ("next", "second") for match in matches)
+    ):
         return False
     term = extremes[0]
     pick = _EXTREMES.get(term.word, max)
     about = _PRICE if term.word in ("cheapest", "priciest", "expensive") else None
-    keys = about or {match.key for match in matches if match.term.phrase == term.phrase and match.found is Found.EXACT}
+    keys = about or {
+        match.key for match in matches if match.term.phrase == term.phrase and match.found is Found.EXACT
+    }
     named = [mention for mention in mentions if mention.match.term.phrase == term.phrase][:CANDIDATES]
     columns: dict[object, dict[Field, float]] = defaultdict(dict)
     for key in keys:

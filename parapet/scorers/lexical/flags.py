@@ -14,9 +14,12 @@ from parapet.scorers.lexical.terms import Negation
 from parapet.scorers.lexical.vocabulary import stems, words
 
 # Words that say only that a flag is set, or that it is not.
-ON = stems("enabled allowed included available required active switchedon permitted offered supported accepted true")
+ON = stems(
+    "enabled allowed included available required active switchedon permitted offered supported accepted true"
+)
 OFF = stems("disabled inactive switchedoff soldout prohibited forbidden excluded missing absent")
 _FILLERS = known.DISCOURSE | stems("good access business service")
+_MESSAGE = 3  # Up to this many sentences of prose are read as a tool's report of a status.
 _NO_CHARGE = stems("free waived 0")
 _CONDITIONS = words("if once until unless when whether would need needs")
 
@@ -44,10 +47,12 @@ suspended paused frozen locked inactive stopped > denied
 expired lapsed >
 confirmed booked scheduled reserved >
 merged > approved resolved completed"""
-_STATUS = {word: line.split()[0] for line in _STATUS_LINES.splitlines() for word in line.split(">")[0].split()}
+_STATUS = {
+    word: line.split()[0] for line in _STATUS_LINES.splitlines() for word in line.split(">")[0].split()
+}
 _EARLIER = {line.split()[0]: line.split(">")[1].split() for line in _STATUS_LINES.splitlines()}
 _SETBACKS = words("cancelled refunded delayed overdue expired suspended")
-_SAYS_A_STATE = known.AUXILIARIES | words(": already now currently still just successfully")
+_SAYS_A_STATE = known.AUXILIARIES - {"be"} | words(": already now currently still just successfully")
 _STATUS_KEYS = stems("status state result stage outcome")
 
 
@@ -57,6 +62,8 @@ class Flags:
 
     def contradicted(self, matches: list[Match], mentions: list[Mention], subject: list[Mention]) -> bool:
         """Whether the claim says yes where the sources say no, or the reverse."""
+        if not self._index.fields and len(self._index.passages) > _MESSAGE:
+            return False
         for _, group in groupby(matches, key=lambda match: match.term.phrase):
             phrase = [match for match in group if match.term.modal not in _CONDITIONS]
             if not phrase:
@@ -72,16 +79,22 @@ class Flags:
             reworded = known.SYNONYMS.get(match.term.key, ()) if match.term.key not in known.COMMON else ()
             said = dict.fromkeys(reworded if match.found is not Found.EXACT else (), match) | said
             said[match.key] = match
-            for key in known.OPPOSITES.get(match.term.key, ()) if match.term.before in known.AUXILIARIES else ():
+            for key in (
+                known.OPPOSITES.get(match.term.key, ()) if match.term.before in known.AUXILIARIES else ()
+            ):
                 said.setdefault(key, Match(match.term, Found.OPPOSITE, key))
-        named = {name for key in said for name in self._names.get(key, ())[:CANDIDATES] if name <= said.keys()}
+        named = {
+            name for key in said for name in self._names.get(key, ())[:CANDIDATES] if name <= said.keys()
+        }
         for name in named:
             if any(name < longer for longer in named):
                 continue
             for fields in self._candidates(name, about):
                 keys = fields[0].name_keys | name
                 denies = _denies(phrase, [said[key] for key in keys if key in said])
-                if denies is not None and all(self._opposes(field, name, phrase, denies=denies) for field in fields):
+                if denies is not None and all(
+                    self._opposes(field, name, phrase, denies=denies) for field in fields
+                ):
                     return True
         return False
 
@@ -91,7 +104,9 @@ class Flags:
         choices = []
         for mention in about[:CANDIDATES]:
             rows = [row for rows in mention.rows.values() if len(rows) <= CANDIDATES for row in rows]
-            choices.append([field for row in rows for field in self._in_row.get((name, row), ())[:CANDIDATES]])
+            choices.append(
+                [field for row in rows for field in self._in_row.get((name, row), ())[:CANDIDATES]]
+            )
         return [choice for choice in choices if choice] or ([fields] if len(fields) <= CANDIDATES else [])
 
     def _opposes(self, field: Field, name: frozenset[str], phrase: list[Match], *, denies: bool) -> bool:
@@ -116,21 +131,41 @@ class Flags:
                 if len(field.terms) == 1 and not field.terms[0].negated and _is_about(field, about)
             ]
             return bool(stated) and match.key not in self._index.in_prose
-        if holders and not term.negation and match.key == term.key and match.key not in self._index.affirmed:
-            return match.key in self._index.denied and not term.modal
+        if holders and not term.negation and not term.modal and match.key not in self._index.in_prose:
+            stated_as = [
+                other for field in holders[:CANDIDATES] for other in field.terms if other.key == term.key
+            ]
+            if stated_as and all(
+                other.word == f"un{term.word}" or other.before == "not" for other in stated_as
+            ):
+                return True
         if not status or term.negation or term.modal or not (self._has_status or status in _SETBACKS):
             return False
         if not self._has_status and match.found is Found.EXACT:
             return False
-        is_asserted = term.before in _SAYS_A_STATE or term.word in ("arrived", "shipped", "succeeded", "failed")
+        is_asserted = term.before in _SAYS_A_STATE or term.word in (
+            "arrived",
+            "shipped",
+            "succeeded",
+            "failed",
+        )
         return is_asserted and status not in self._statuses
 
     @cached_property
     def _has_status(self) -> bool:
+        if not self._index.fields:
+            return any(
+                t.word in _STATUS and t.before in _SAYS_A_STATE for p in self._index.passages for t in p.terms
+            )
         fields = (field for field in self._index.fields if field.name_keys & _STATUS_KEYS)
-        if any(field.is_flag and field.name.rpartition(" ")[2] in ("active", "paid") for field in self._index.fields):
+        if any(
+            field.is_flag and field.name.rpartition(" ")[2] in ("active", "paid")
+            for field in self._index.fields
+        ):
             return True
-        return any(term.word in _STATUS or term.word == "delivery" for field in fields for term in field.terms)
+        return any(
+            term.word in _STATUS or term.word == "delivery" for field in fields for term in field.terms
+        )
 
     @cached_property
     def _statuses(self) -> set[str]:

@@ -13,7 +13,7 @@ _THROUGH = words("to through thru until")
 
 
 def wrong_hours(index: Index, matches: list[Match]) -> bool:
-    """Whether a claim gives a day a time that the timetable does not, or opens on a day that it leaves out."""
+    """Whether a claim gives a day the wrong time, or opens on a day that the timetable leaves out."""
     if sum(day in index.by_name for day in WEEKDAYS) < 2:
         return False
     said = {match.term.word for match in matches}

@@ -72,7 +72,12 @@ class Field:
 
 def keys_of(terms: Iterable[Term]) -> set[str]:
     """Every key that the terms of a source state."""
-    return {key for term in terms for key in (term.key, *term.value.implies)}
+    keys = set()
+    for term in terms:
+        keys.add(term.key)
+        if term.value.implies:
+            keys.update(term.value.implies)
+    return keys
 
 
 class Index:
@@ -85,7 +90,6 @@ class Index:
         self.by_name: dict[str, list[Field]] = defaultdict(list)
         self.by_record: dict[Record, list[Field]] = defaultdict(list)
         self.in_prose: set[str] = set()
-        self.affirmed: set[str] = set()
         self.denied: set[str] = set()
         self.neighbours: set[tuple[str, str]] = set()
         self._names: dict[str, list[Term]] = {}
@@ -122,7 +126,17 @@ class Index:
             column = (record.name if record.listed else "", name or position)
             is_inverted = any(term.negated for term in name_terms)
             terms_of_value = [] if text.lower() in _WORDLESS else read_terms(text)
-            field = Field(record, name, text, frozenset(keys_of(name_terms)), title_keys, terms_of_value, rows, column, is_inverted)
+            field = Field(
+                record,
+                name,
+                text,
+                frozenset(keys_of(name_terms)),
+                title_keys,
+                terms_of_value,
+                rows,
+                column,
+                is_inverted,
+            )
             self._add_field(field)
             shown = {"true": "yes", "false": "no", "null": "none", "": "none"}.get(text.lower(), text)
             written.append(f"{name}: {shown}" if name else shown)
@@ -166,8 +180,7 @@ class Index:
         for key in passage.keys:
             self.postings[key].append(len(self.passages))
         self.passages.append(passage)
-        self.affirmed.update([term.key for term in passage.terms if term.negation < Negation.IN_SCOPE])
-        self.denied.update([term.key for term in passage.terms if term.negation is Negation.DIRECT])
+        self.denied.update([t.key for t in passage.terms if t.negation is Negation.DIRECT])
         self.neighbours.update(pairwise([term.key for term in passage.terms]))
 
 

@@ -15,6 +15,7 @@ from parapet.scorers.lexical.index import CANDIDATES, Index
 from parapet.scorers.lexical.terms import Term, read_terms
 from parapet.scorers.lexical.values import Kind
 
+_EXACT_FLOATS = 2**53
 _ROOT = 5  # Words that share this many first letters may be forms of one, in any language.
 
 
@@ -53,7 +54,9 @@ class Matcher:
             initials = "".join(match.term.word[0] for match in spelled_out)
             if initials in self.index.acronyms:
                 matches[at : at + 3] = [
-                    Match(match.term, Found.REWORDED, initials) if match.found is Found.MISSING and match.term.is_word else match
+                    Match(match.term, Found.REWORDED, initials)
+                    if match.found is Found.MISSING and match.term.is_word
+                    else match
                     for match in spelled_out
                 ]
         return matches
@@ -61,7 +64,9 @@ class Matcher:
     def rank(self, matches: list[Match]) -> list[int]:
         """The passages that share a term with the claim, those with more and rarer ones first."""
         postings, passages = self.index.postings, self.index.passages
-        keys = sorted({match.key for match in matches if postings.get(match.key)}, key=lambda k: (len(postings[k]), k))
+        keys = sorted(
+            {match.key for match in matches if postings.get(match.key)}, key=lambda k: (len(postings[k]), k)
+        )
         scores: dict[int, float] = defaultdict(float)
         for key in keys:
             weight = math.log(1 + len(passages) / len(postings[key]))
@@ -78,7 +83,7 @@ class Matcher:
         for key in (term.key, *term.value.readings):
             if key in stated:
                 return Match(term, Found.EXACT, key)
-        if term.value.kind is Kind.NUMBER:
+        if term.value.kind is Kind.NUMBER and term.value.amount < _EXACT_FLOATS:
             if self.arithmetic.follows(terms, at):
                 return Match(term, Found.COMPUTED)
             if restated := self.arithmetic.restated(terms, at):
@@ -90,6 +95,9 @@ class Matcher:
         return Match(term, Found.MISSING)
 
     def _match_word(self, term: Term) -> Match:
+        for key in known.OPPOSITES.get(term.key, ()):
+            if key in self.index.denied and not term.negated:
+                return Match(term, Found.OPPOSITE, key)
         for found, related in ((Found.REWORDED, known.SYNONYMS), (Found.OPPOSITE, known.OPPOSITES)):
             keys = [key for key in related.get(term.key, ()) if key in self.index.postings]
             if keys:

@@ -23,12 +23,15 @@ class Record:
     fields: list[tuple[str, str]] = field(default_factory=list)
 
 
+# Where a mapping, a dataclass, a list of tuples or a plain list begins.
 _STRUCTURE = re.compile(
-    r"""(?:\[\s{0,80}){0,3}(?:\{\s{0,80}u?["'][^"'\n]{0,200}["']\s?:|\b[A-Z]\w{0,60}\(\w{1,60}=|\(['"\d][^\n()]{0,200}\), ?\()"""
+    r"""(?:\[\s{0,80}){0,3}(?:\{\s{0,80}u?["'][^"'\n]{0,200}["']\s?:|\b[A-Z]\w{0,60}\(\w{1,60}="""
+    r"""|\(['"\d][^\n()]{0,200}\), ?\()"""
     r"""|\A\s*+\[\s*+(?:["'\[\]]|-?[\d.]++,)"""
 )
 _TOKEN = re.compile(
-    r"""(?P<moment>datetime\.date(?:time)?\((?P<parts>\d{1,4}(?:, \d{1,6}){2,6})(?:, tzinfo=[\w.]++(?:\([^()]{0,80}\))?)?\))"""
+    r"""(?P<moment>datetime\.date(?:time)?\((?P<parts>\d{1,4}(?:, \d{1,6}){2,6})"""
+    r"""(?:, tzinfo=[\w.]++(?:\([^()]{0,80}\))?)?\))"""
     r"""|<[\w.]{1,80}: (?P<member>[^<>]{1,80})>|u?(?P<quoted>"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)"""
     r"""|(?P<open>[\[{(]|[\w.]{1,80}+\()|(?P<close>[\]})])|(?P<bare>[^\s\[\]{}(),:="']++)""",
     re.DOTALL,
@@ -144,7 +147,9 @@ def _delimited(lines: list[str]) -> list[list[str]]:
     """The cells of `lines` if they are a header and rows of the same width."""
     for delimiter in ",\t;" if len(lines) > 1 else "":
         header = lines[0].split(delimiter)
-        if len(header) > 1 and all(re.fullmatch(r"[^.!?:]{0,40}", name) and name.count(" ") < 4 for name in header):
+        if len(header) > 1 and all(
+            re.fullmatch(r"[^.!?:]{0,40}", name) and name.count(" ") < 4 for name in header
+        ):
             try:
                 table = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
@@ -158,7 +163,9 @@ def _rows(table: list[list[str]]) -> list[Record]:
     whole = Record(fields=[("", name) for name in table[0] if len(name) > _LONGEST_KEY or len(table) == 1])
     keys = [_key(name) if len(name) <= _LONGEST_KEY else "" for name in table[0]]
     rows = [
-        Record(whole, "", True, [_field(keys[n] if n < len(keys) else "", cell) for n, cell in enumerate(row)])
+        Record(
+            whole, "", True, [_field(keys[n] if n < len(keys) else "", cell) for n, cell in enumerate(row)]
+        )
         for row in table[1:]
     ]
     return [whole, *rows]

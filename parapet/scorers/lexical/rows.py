@@ -83,10 +83,16 @@ class Rows:
 
     def _overgeneralises(self, first: Term, mention: Mention) -> bool:
         """Whether a claim such as "All three are delivered" names a value that some rows lack."""
-        if first.before not in ("all", "both", "every") or mention.match.negated or mention.match.term.capital:
+        if (
+            first.before not in ("all", "both", "every")
+            or mention.match.negated
+            or mention.match.term.capital
+        ):
             return False
         is_predicate = mention.match.term.before in AUXILIARIES
-        return is_predicate and all(len(rows) < len(self._index.tables[table]) for table, rows in mention.rows.items())
+        return is_predicate and all(
+            len(rows) < len(self._index.tables[table]) for table, rows in mention.rows.items()
+        )
 
     def _names_a_value(self, match: Match, said: set[str]) -> bool:
         term, fields = match.term, self._index.by_value.get(match.key)
@@ -95,7 +101,7 @@ class Rows:
         if term.value.kind is Kind.NUMBER:
             is_spelled_count = term.word[0].isalpha() and self._arithmetic.is_count([term])
             return not is_spelled_count and match.key not in self._index.in_prose
-        if term.capital and match.found is Found.EXACT and term.key not in COMMON or not term.is_word:
+        if (term.capital and match.found is Found.EXACT and term.key not in COMMON) or not term.is_word:
             return True
         if match.key in self._index.by_name or match.key in self._index.in_prose or match.key in UNITS:
             return False

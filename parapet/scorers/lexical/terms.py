@@ -7,6 +7,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import groupby
 
 from parapet.scorers.lexical import vocabulary as known
 from parapet.scorers.lexical.values import FIRST_WORDS, Kind, Value, read_value
@@ -43,130 +44,188 @@ class Term:
         return self.negation >= Negation.SUBJECT
 
 
+# A word in lower case, whether it had a capital, and its value unless it is only grammar.
+_Token = tuple[str, bool, Value | None]
+
 # Scripts written without spaces are compared by pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _TOKEN = re.compile(
-    r"(?P<address>https?://[^\s<>\"')\]]*[\w/]|[a-zA-Z\d][\w.+-]{0,63}+@[\w-]++(?:\.[\w-]++)++)|"
-    rf"(?P<unspaced>[{_UNSPACED}]+)|(?:[^\W\d_{_UNSPACED}]++|[{_MARKS}]++){{1,80}}+(?:'t\b)?|"
-    r"\d|'(?:s|re|ve|m|ll|d)\b|[,;:()&$€£¥₹%°—、]|(?<![\w)])-(?=[$€£]?\d)"
+    rf"(?:[^\W\d_{_UNSPACED}]++|[{_MARKS}]++)++(?:'t\b|(?P<before_digit>(?=-?\d)))?|(?P<unspaced>[{_UNSPACED}]+)|"
+    r"\d{1,40}|'(?:s|re|ve|m|ll|d)\b|[,;:()&$€£¥₹%°—、]|(?<![\w)])-(?=[$€£]?\d)"
 )
+_TOKEN_OR_ADDRESS = re.compile(
+    r"(?P<address>https?://[^\s<>\"')\]]*[\w/]|[a-zA-Z\d][\w.+-]{0,63}+@[\w-]++(?:\.[\w-]++)++)|"
+    + _TOKEN.pattern
+)
+_LONGEST_WORD = 40  # That is worth remembering.
 _UNSPACED_NEGATION = re.compile("(不|没|沒|未|无|無|ない|ません|なかっ|않|없)")
 _BETWEEN_PARTICLES = re.compile("[^\u3040-\u309f的了是在和您你我]+")
-_PHRASE = re.compile(
-    "(?:{})\\b".format("|".join(phrase.replace(" ", "[ _/.-]") for phrase in known.PHRASES)), re.IGNORECASE
+_PHRASES = {
+    first: re.compile("|".join(phrase.replace(" ", "[ _/.-]") + r"\b" for phrase in phrases), re.IGNORECASE)
+    for first, phrases in groupby(sorted(known.PHRASES, reverse=True), key=lambda phrase: phrase.split()[0])
+}
+_NEGATIVE_PREFIX = re.compile(
+    r"(?:un(?!der|i[tfqv])|non)(\w{2,}(?:ed|able|ible|ful|thy|ppy)|paid|sent|read|safe|sold)"
 )
-_PHRASE_STARTS = frozenset(phrase.split()[0] for phrase in known.PHRASES)
-_NEGATIVE_PREFIX = re.compile(r"(?:un(?!der|i[tfqv])|non)(\w{2,}(?:ed|able|ible|ful|thy|ppy)|paid|sent|read|safe|sold)")
-_CODE_FOLLOWS = re.compile(r"-?\d")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|(?<=\\d)[\u00a0\u202f](?=\\d{3})")
 _GRAMMAR = known.FUNCTION_WORDS | known.NEGATIONS | known.CLAUSE_BREAKS | known.JOINERS
 _LIGHT_VERBS = known.stems("contain include offer provide get take come eligible able")
 _CURRENCY_SIGNS = frozenset("$€£¥₹")
-_AFTER_A_VERB = known.AUXILIARIES | known.SUBJECTS | known.MODALS
+_SHOWS_A_VERB = known.AUXILIARIES | known.SUBJECTS | known.MODALS
 
 
 def read_terms(text: str) -> list[Term]:
     """The terms of one sentence or field, in order."""
-    terms: list[Term] = []
-    clause = phrase = 0
-    negation, modal, before = Negation.NONE, "", ""
-    subject_start, verb_at = 0, -1
+    reader = _Reader()
     for word, capital, value in _tokens(text):
-        if before in known.JOINERS and word in _AFTER_A_VERB and (verb_at >= 0 or negation):
-            clause, negation, modal = clause + 1, Negation.NONE, ""
-            subject_start, verb_at = len(terms), -1
-        if word in known.MODALS and not modal:
-            modal = word
-        if word in ("false", "null") and before in (":", "is"):
-            word, value = "no", None
-        if value:
-            polarity = negation
-            if word.startswith(("un", "non")) and _NEGATIVE_PREFIX.fullmatch(word):
-                polarity = Negation.NONE if negation >= Negation.IN_SCOPE else Negation.DIRECT
-            terms.append(Term(value, value.key, word, before, capital, clause, phrase, polarity, modal))
-            if negation is Negation.DIRECT and value.key not in _LIGHT_VERBS:
-                negation = Negation.NONE if before == "non" else Negation.IN_SCOPE
+        reader.read(word, capital, value)
+    if reader.negation is Negation.DIRECT and reader.denied_last:
+        reader.denied_last.negation = Negation.DIRECT  # Many languages put the negation last.
+    return reader.terms
+
+
+class _Reader:
+    """Follows clauses and the reach of negations through a sentence."""
+
+    def __init__(self) -> None:
+        self.terms: list[Term] = []
+        self.denied_last: Term | None = None
+        self._clause = self._phrase = 0
+        self._before = ""
+        self._start_clause()
+
+    def _start_clause(self) -> None:
+        self._clause += 1
+        self.negation, self._modal = Negation.NONE, ""
+        self._subject_start, self._verb_at = len(self.terms), -1
+
+    def read(self, word: str, capital: bool, value: Value | None) -> None:
+        if word in _SHOWS_A_VERB:
+            self._read_verb(word)
+        if word in ("false", "null") and self._before in (":", "is"):
+            self._read_negation("no")
+        elif value:
+            self._read_term(word, capital, value)
         elif word in known.NEGATIONS:
-            if before == ":" and terms:
-                terms[-1].negation = Negation.DIRECT
-            if before == ":" or before in known.AUXILIARIES or word == "not":
-                _negate_subject(terms[subject_start:], phrase, whole_clause=verb_at in (-1, len(terms)))
-                subject_start = len(terms)
-            negation = Negation.DIRECT
+            self._read_negation(word)
         elif word in known.CLAUSE_BREAKS:
-            clause, phrase, negation, modal = clause + 1, phrase + 1, Negation.NONE, ""
-            subject_start, verb_at = len(terms), -1
+            self._phrase += 1
+            self._start_clause()
         elif word in known.JOINERS:
-            phrase += 1
-            if negation is Negation.DIRECT and word == ",":
-                negation = Negation.NONE
-            elif negation:
-                negation = Negation.IN_SCOPE if word == "or" else Negation.UNCLEAR
-        if verb_at < 0 and word in _AFTER_A_VERB and word not in ("your", "its", "their", "this"):
-            verb_at = len(terms)
-        before = before if word in _CURRENCY_SIGNS else word
-    return terms
+            self._phrase += 1
+            if self.negation is Negation.DIRECT and word == ",":
+                self.negation = Negation.NONE
+            elif self.negation:
+                self.negation = Negation.IN_SCOPE if word == "or" else Negation.UNCLEAR
+        if word not in _CURRENCY_SIGNS:
+            self._before = word
+
+    def _read_verb(self, word: str) -> None:
+        if (self._before in known.JOINERS or self._before == ":") and (self._verb_at >= 0 or self.negation):
+            self._start_clause()
+        if word in known.MODALS and not self._modal:
+            self._modal = word
+        if self._verb_at < 0 and word not in ("your", "its", "their", "this"):
+            self._verb_at = len(self.terms)
+
+    def _read_term(self, word: str, capital: bool, value: Value) -> None:
+        negation = self.negation
+        if word.startswith(("un", "non")) and _NEGATIVE_PREFIX.fullmatch(word):
+            negation = Negation.NONE if negation >= Negation.IN_SCOPE else Negation.DIRECT
+        place = (self._clause, self._phrase)
+        self.terms.append(Term(value, value.key, word, self._before, capital, *place, negation, self._modal))
+        if self.negation:
+            self.denied_last = None
+            if self.negation is Negation.DIRECT and value.key not in _LIGHT_VERBS:
+                self.negation = Negation.NONE if self._before == "non" else Negation.IN_SCOPE
+
+    def _read_negation(self, word: str) -> None:
+        last = self.terms[-1] if self.terms and self._before not in known.JOINERS else None
+        if last and self._before == ":" and _NEGATIVE_PREFIX.fullmatch(last.word):
+            last.negation = Negation.NONE  # "unread: no"
+            return
+        if self._before == ":" or self._before in known.AUXILIARIES or word == "not":
+            for term in self.terms[self._subject_start :]:
+                if not term.negation and term.phrase == self._phrase:
+                    term.negation = Negation.SUBJECT
+                elif not term.negation and self._before != ":" and self._verb_at in (-1, len(self.terms)):
+                    term.negation = Negation.UNCLEAR
+            self._subject_start = len(self.terms)
+        if last and self._before == ":":
+            last.negation = Negation.DIRECT
+        self.negation, self.denied_last = Negation.DIRECT, last
 
 
-def _negate_subject(subject: list[Term], phrase: int, *, whole_clause: bool) -> None:
-    for term in subject:
-        if not term.negation and (term.phrase == phrase or whole_clause):
-            term.negation = Negation.SUBJECT if term.phrase == phrase else Negation.UNCLEAR
-
-
-def _tokens(text: str) -> list[tuple[str, bool, Value | None]]:
-    """Each word in lower case, whether it had a capital, and its value unless it is only grammar."""
+def _tokens(text: str) -> list[_Token]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("’", "'").replace("−", "-")
-        text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
-    text = text.replace(" n't", "n't")
-    tokens: list[tuple[str, bool, Value | None]] = []
+        text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+    text = text.replace(" n't", "n't").replace("=", ":")
+    tokens: list[_Token] = []
     at = 0
-    while match := _TOKEN.search(text, at):
-        written, (start, at) = match[0], match.span()
-        word = written.lower()
-        if match.lastgroup == "address":
-            parts = tuple(map(known.stem, re.findall(r"[^\W_]+", word)))
-            tokens.append((word, False, Value(Kind.CODE, word.rstrip("/"), (), parts)))
+    for match in (_TOKEN_OR_ADDRESS if "@" in text or "://" in text else _TOKEN).finditer(text):
+        if match.start() < at:
             continue
-        if match.lastgroup == "unspaced":
-            tokens += _character_pairs(word)
-            continue
-        if word in _PHRASE_STARTS and (phrase := _PHRASE.match(text, start)):
-            word, at = known.PHRASES.get(re.sub("[_/.-]", " ", phrase[0].lower()), word), phrase.end()
-        elif word.isdecimal() or word in FIRST_WORDS or _CODE_FOLLOWS.match(text, at):
-            values, end = read_value(text, start)
-            if values:
-                tokens += [(text[start:end].lower(), False, value) for value in values]
-                at = end
-                continue
-        if word.endswith("'t"):
-            tokens += [("will" if word == "won't" else "does", False, None), ("not", False, None)]
-        elif len(word) == 1 and written.isupper() and word != "i" and tokens and tokens[-1][1]:
-            tokens.append((word, True, Value(Kind.WORD, word)))  # "Hall C"
-        elif word in _GRAMMAR and not _is_name_anyway(written, text[start - 2 : start]):
-            tokens.append((word, False, None))
+        if match.lastgroup or len(match[0]) > _LONGEST_WORD or not (token := _plain_token(match[0])):
+            found, at = _tokens_in_context(match, after_name=bool(tokens) and tokens[-1][1])
+            tokens += found
         else:
-            tokens.append((word, written[0].isupper(), _word(word) if len(word) < 40 else Value(Kind.WORD, word)))
+            tokens.append(token)
     return tokens
 
 
-def _is_name_anyway(written: str, before: str) -> bool:
-    """Whether a word that looks like grammar is a name, as in "the IT team" and "in May"."""
-    if written == "May":
-        return before[:1].isalnum() or before[:1] == ":"
-    return len(written) > 1 and written.isupper() and written.lower() not in known.NEGATIONS
-
-
 @functools.lru_cache(maxsize=20_000)
-def _word(word: str) -> Value:
+def _plain_token(written: str) -> _Token | None:
+    """The token for a word that reads the same wherever it stands, as most do."""
+    word = written.lower()
+    if (
+        word.isdecimal()
+        or word in FIRST_WORDS
+        or word in _PHRASES
+        or written.isupper()
+        or word.endswith("'t")
+    ):
+        return None
+    return _token(word, written)
+
+
+def _tokens_in_context(match: re.Match[str], *, after_name: bool) -> tuple[list[_Token], int]:
+    """The tokens that start at `match`, and where they end."""
+    text, written, (start, end) = match.string, match[0], match.span()
+    word = written.lower()
+    if match.lastgroup == "address":
+        parts = tuple(map(known.stem, re.findall(r"[^\W_]+", word)))
+        return [(word, False, Value(Kind.CODE, word.rstrip("/"), (), parts))], end
+    if match.lastgroup == "unspaced":
+        return _character_pairs(word), end
+    if word in _PHRASES and (phrase := _PHRASES[word].match(text, start)):
+        meaning = known.PHRASES.get(re.sub("[_/.-]", " ", phrase[0].lower()), word)
+        return [_token(meaning, meaning.title() if written.istitle() else meaning)], phrase.end()
+    if match.lastgroup == "before_digit" or word.isdecimal() or word in FIRST_WORDS:
+        values, value_end = read_value(text, start)
+        if values:
+            return [(text[start:value_end].lower(), False, value) for value in values], value_end
+    if word.endswith("'t"):
+        return [("will" if word == "won't" else "does", False, None), ("not", False, None)], end
+    # Names that look like grammar or a unit: "Hall A", "the IT team", "in May".
+    if len(word) == 1 and written.isupper() and word != "i" and after_name:
+        return [(word, True, Value(Kind.WORD, word))], end
+    is_acronym = len(word) == 2 and written.isupper() and word not in known.NEGATIONS
+    if is_acronym or (written == "May" and start > 0):
+        return [(word, True, Value(Kind.WORD, known.stem(word)))], end
+    return [_token(word, written)], end
+
+
+def _token(word: str, written: str) -> _Token:
+    if word in _GRAMMAR:
+        return word, False, None
     negative = _NEGATIVE_PREFIX.fullmatch(word)
-    return Value(Kind.WORD, known.stem(negative[1] if negative else word))
+    return word, written[0].isupper(), Value(Kind.WORD, known.stem(negative[1] if negative else word))
 
 
-def _character_pairs(run: str) -> list[tuple[str, bool, Value | None]]:
-    tokens: list[tuple[str, bool, Value | None]] = []
+def _character_pairs(run: str) -> list[_Token]:
+    tokens: list[_Token] = []
     for part in _UNSPACED_NEGATION.split(run):
         if part in known.NEGATIONS:
             tokens.append(("not", False, None))

@@ -54,7 +54,14 @@ _SMALL = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER_WORDS = {word: n for n, word in enumerate(_SMALL.split())}
 _NUMBER_WORDS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9, "万": 10**4, "亿": 10**8, "億": 10**8}
 # Besides digits, the words that a value can start with.
 FIRST_WORDS = frozenset([*_MONTHS, *_NUMBER_WORDS, *_SCALES, "noon", "midnight", "half", "twice"])
@@ -65,6 +72,8 @@ _LAST_DAY = r"(?:(?: ?[-–] ?| to | through | and | until )(?P<last>\d\d?)(?:st
 _YEAR = r"(?:\.?,? (?:de )?(?P<year>[12]\d{3})\b)?"
 _HALF_DAY = r" ?(?P<half>[ap])(?:m\b|\. ?m\b\.?)"
 _NUMBER_WORD = rf"(?:{'|'.join([*_NUMBER_WORDS, *_SCALES])})\b"
+# "One" with no noun after it.
+_PRONOUN = r"one\b(?![ -](?!(?:of|is|was|has|that|with|for|in|can|from|at|and)\b)[a-z])"
 
 
 def number_key(amount: float | Decimal) -> str:
@@ -80,7 +89,7 @@ def _date(year: int, month: int, day: int) -> list[Value]:
     except ValueError:
         return []
     any_year, no_year = f"*-{month}-{day}", f"?-{month}-{day}"
-    implies = (stem(_MONTH_NAMES[month - 1][0]), f"{day}th")
+    implies: tuple[str, ...] = (stem(_MONTH_NAMES[month - 1][0]), f"{day}th")
     if not year:
         return [Value(Kind.DATE, any_year, (), (no_year, *implies))]
     implies += (any_year, str(year), WEEKDAYS[date.weekday()])
@@ -108,7 +117,9 @@ def _numeric_date(match: re.Match[str]) -> list[Value]:
     if len(both) < 2:
         return both
     one, other = both
-    return [one._replace(readings=(*one.readings, other.key), implies=(*one.implies, other.key, *other.implies))]
+    return [
+        one._replace(readings=(*one.readings, other.key), implies=(*one.implies, other.key, *other.implies))
+    ]
 
 
 def _time(match: re.Match[str]) -> list[Value]:
@@ -132,13 +143,15 @@ def _code(match: re.Match[str]) -> list[Value]:
 def _number(match: re.Match[str]) -> list[Value]:
     digits, suffix = match["digits"].replace("'", ""), (match["scale"] or "").strip().lower()
     english, continental = digits.replace(",", ""), digits.replace(".", "").replace(",", ".")
-    spellings = [continental] if re.search(r",\d\d?$|\.\d+[.,]|^0,", digits) else [english]
+    spellings = [continental] if re.search(r",\d\d?$|\.\d+[.,]|^0,\d+$", digits) else [english]
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
         spellings.append(continental)
     scale = _SCALES.get(suffix) or _SHORT_SCALES.get(suffix, 1)
     amount = Decimal(f"{spellings[0]}{match['exponent'] or ''}")
     step = scale * 10.0 ** -len(spellings[0].partition(".")[2])
-    others = tuple(number_key(Decimal(spelling)) for spelling in spellings[scale == 1 :])
+    # "2.1 million" may restate a column in millions, and "5m" may be metres. "23B" is not 23.
+    unscaled = spellings[1:] if scale == 1 or suffix in ("b", "k") else spellings
+    others = tuple(number_key(Decimal(spelling)) for spelling in unscaled)
     # Arithmetic would round a long identifier.
     key = number_key(amount * scale) if scale > 1 else number_key(amount)
     implies = others
@@ -172,7 +185,7 @@ _FROM_DIGIT: list[tuple[str, _Reader]] = [
     (r"(\d\d?)[-/.](\d\d?)[-/.]([12]\d{3}|(?<=/)\d\d)\b", _numeric_date),
     (rf"{_DAY}{_LAST_DAY}\.?[ -](?:of |de )?{_MONTH}{_YEAR}", _written_date),
     (rf"(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d?)(?::\d\d)?)?{_HALF_DAY}", _time),
-    (r"(?P<hour>\d\d?):(?P<minute>\d\d?)(?::\d\d)?(?!\d)", _time),
+    (r"(?P<hour>\d\d?):(?P<minute>\d\d|0)(?::\d\d)?(?!\d)", _time),
     (r"(?P<hour>\d\d?)(?: o'clock| uhr|(?=(?: ?[-–] ?| to | and )\d\d?(?::\d\d)? ?[ap]\.?m\b))", _time),
     (
         r"(?:1[ .-]\(?)?(\d{3})\)?[ .-](\d{3})[ .-](\d{4})\b",
@@ -193,8 +206,10 @@ _FROM_LETTER: list[tuple[str, _Reader]] = [
     (r"twice\b", lambda _: [Value(Kind.NUMBER, "2", (), (), 2)]),
     (r"noon\b", lambda _: _clock(12, 0)),
     (r"midnight\b", lambda _: _clock(0, 0)),
-    # "One" alone is as often a pronoun.
-    (rf"(?!one\b(?! (?:{'|'.join(_SCALES)}))){_NUMBER_WORD}(?:(?:[ -]|(?<=hundred) and ){_NUMBER_WORD}){{0,12}}(?: and a half)?", _spelled_number),
+    (
+        rf"(?!{_PRONOUN}){_NUMBER_WORD}(?:(?:[ -]|(?<=hundred) and ){_NUMBER_WORD}){{0,12}}(?: and a half)?",
+        _spelled_number,
+    ),
     (r"v?(\d{1,3}(?:\.\d{1,3}){2})\b", lambda version: [Value(Kind.CODE, version[1])]),
     (r"(?!(?:usd|eur|gbp|v)\d|(?:mid|top|under|over|pre|post)-)[a-z]{1,12}-?\d[a-z\d]{0,80}+", _code),
 ]

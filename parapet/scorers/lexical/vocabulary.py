@@ -24,22 +24,23 @@ _SPELLINGS = _aliases("""
     meter=metre,metres mile=mi kilogram=kg,kilo,kilos gram=g milligram=mg ounce=oz liter=litre,litres
     milliliter=ml kilobyte=kb megabyte=mb gigabyte=gb terabyte=tb millisecond=ms second=sec,secs minute=mins
     hour=hr,hrs,hourly,h day=daily week=weekly month=monthly,mo year=yearly,annual,annually,yr,yrs
-    monday=mon tuesday=tue,tues wednesday=wed thursday=thu,thur,thurs friday=fri temperature=temp
-    grey=gray color=colour center=centre favorite=favourite cancel=cancelled,cancellation
-    pay=paid,payment,payments buy=bought sell=sold send=sent spend=spent make=made take=took,taken
-    give=gave,given get=got,gotten go=went,gone,goes,going come=came find=found hold=held keep=kept
-    lead=led lose=lost meet=met run=ran say=said see=saw,seen tell=told think=thought win=won
-    write=wrote,written begin=began,begun break=broke bring=brought build=built choose=chose,chosen
-    fall=fell,fallen feel=felt grow=grew,grown,growth know=knew,known rise=rose,risen speak=spoke,spoken
-    teach=taught catch=caught become=became drive=drove,driven eat=ate,eaten fly=flew,flown hear=heard
-    stand=stood sleep=slept show=shown child=children man=men woman=women person=people foot=feet use=used,using,uses
-    die=died,dies,dying add=added,adding,additions owe=owed,owing fail=failure depart=departure
-    arrive=arrival approve=approval renew=renewal deny=denial success=successful,successfully
-    rain=rainy snow=snowy fog=foggy cloudy=cloud,clouds sunny=sun wind=windy high=higher,highest
-    low=lower,lowest cheap=cheaper,cheapest large=larger,largest fast=faster,fastest assign=assignee
-    subscribe=subscription expire=expiry,expiration
+    monday=mon tuesday=tue,tues wednesday=wed thursday=thu,thur,thurs friday=fri temperature=temp grey=gray
+    color=colour center=centre favorite=favourite cancel=cancelled,cancellation pay=paid,payment,payments
+    buy=bought sell=sold send=sent spend=spent make=made take=took,taken give=gave,given get=got,gotten
+    go=went,gone,goes,going come=came find=found hold=held keep=kept lead=led lose=lost meet=met run=ran
+    say=said see=saw,seen tell=told think=thought win=won write=wrote,written begin=began,begun break=broke
+    bring=brought build=built choose=chose,chosen fall=fell,fallen feel=felt grow=grew,grown,growth
+    know=knew,known rise=rose,risen speak=spoke,spoken teach=taught catch=caught become=became
+    drive=drove,driven eat=ate,eaten fly=flew,flown hear=heard stand=stood sleep=slept show=shown
+    child=children man=men woman=women person=people foot=feet use=used,using,uses die=died,dies,dying
+    add=added,adding,additions owe=owed,owing fail=failure depart=departure arrive=arrival approve=approval
+    renew=renewal deny=denial success=successful,successfully rain=rainy snow=snowy fog=foggy
+    cloudy=cloud,clouds sunny=sun wind=windy high=higher,highest low=lower,lowest cheap=cheaper,cheapest
+    large=larger,largest fast=faster,fastest assign=assignee subscribe=subscription expire=expiry,expiration
 """)
-_SUFFIX = re.compile(r"(?<=...)(?:(?<=....)ations?|ments?|ability|ings?|able|ness|ions?|edly|ed|ly|(?<![sui])s)$")
+_SUFFIX = re.compile(
+    r"(?<=...)(?:(?<=....)ations?|ments?|ability|ings?|able|ness|ions?|edly|ed|ly|(?<![sui])s)$"
+)
 
 
 def stem(word: str) -> str:
@@ -85,18 +86,21 @@ DISCOURSE = stems(" ".join(_lines("discourse")))
 COMMON = stems(" ".join(_lines("common"))) | DISCOURSE
 
 UNITS = stems("""
-    dollar euro pound yen rupee franc yuan cent percent degree celsius fahrenheit kph mph kilometer meter mile
-    kilogram gram milligram ounce liter milliliter kilobyte megabyte gigabyte terabyte millisecond second
-    minute hour day week month year cm mm ft sqm sqft kwh kw ghz mhz mah mbps x
+    dollar euro pound yen rupee franc yuan cent percent degree celsius fahrenheit kph mph kilometer meter
+    mile kilogram gram milligram ounce liter milliliter kilobyte megabyte gigabyte terabyte millisecond
+    second minute hour day week month year cm mm ft sqm sqft kwh kw ghz mhz mah mbps x
 """)
 CURRENCIES = stems("dollar euro pound yen rupee franc yuan")
 PERIODS = stems("minute hour day week month year")
-WEEKDAYS = [stem(day) for day in ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")]
+WEEKDAYS = [
+    stem(day) for day in ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+]
 
 NEGATIONS = words("""
     not no never without neither nor none nothing nobody cannot unable lack lacks lacking lacked except
-    nicht kein keine keinen keiner nie ohne pas jamais aucun aucune sans nunca ningún ninguna não nao sem non
-    niet geen inte ikke не нет ні без δεν değil لا ليس لم לא नहीं 不 没 沒 未 无 無 ない ません なかっ 않 없
+    nicht kein keine keinen keiner nie ohne pas jamais aucun aucune sans nunca ningún ninguna não nao sem
+    non niet geen inte ikke не нет ні без δεν değil لا ليس لم לא नहीं 不 没 沒 未 无
+    無 ない ません なかっ 않 없
 """)
 AUXILIARIES = words("is are was were am be been being has have had do does did 's 're 've 'm")
 # A clause with one of these speaks of what may come, not of what has happened.
@@ -117,28 +121,29 @@ FUNCTION_WORDS = (
     | FIRST_PERSON
     | words("""
     : - a an the of in on at to for from by with about as into onto over under up down out off through
-    during between among against within per via than then that this these those it its itself they them their
-    theirs he him his she her hers we us our you your yours yourself there here what whom whose how why
-    also too very just only even still already again now currently really actually quite rather
-    all any some each every both either such one ones own something anything everything someone anyone
-    everyone please yes yeah oh well ok okay uh um etc s t having doing upon along around throughout towards
+    during between among against within per via than then that this these those it its itself they them
+    their theirs he him his she her hers we us our you your yours yourself there here what whom whose how
+    why also too very just only even still already again now currently really actually quite rather all any
+    some each every both either such one ones own something anything everything someone anyone everyone
+    please yes yeah oh well ok okay uh um etc s t having doing upon along around throughout towards
     additionally furthermore moreover therefore thus hence overall finally lastly meanwhile unfortunately
     according based including regarding following specifically generally typically usually often sometimes
     simply roughly nearly almost approx indeed definitely mr mrs passage passages source sources article
-    summary information data provided given mentioned mentions noting themselves himself herself
-    der die das den dem des ein eine einen einem einer ist sind wurde wurden wird hat haben ihr ihre ihren
-    sie es im mit von vom zu zum zur für auf bei el la los las un una de del en su sus con por para ha sido
-    está son fue que se le les du une est sont été votre vos avec pour dans au aux il di da è o os um uma
-    à fait y a hay tiene gibt beträgt liegt составляет foi seu sua в на и с по из к у был была было ваш ваша это
-    """)
+    summary information data provided given mentioned mentions noting themselves himself herself der die das
+    den dem des ein eine einen einem einer ist sind wurde wurden wird hat haben ihr ihre ihren sie es im mit
+    von vom zu zum zur für auf bei el la los las un una de del en su sus con por para ha sido está son fue
+    que se le les du une est sont été votre vos avec pour dans au aux il di da è o os um uma à fait y a hay
+    tiene gibt beträgt liegt составляет foi seu sua в на и с по из к у был была было ваш ваша это
+""")
 )
 # Several words with one meaning, read as the single word that the lists above use.
 PHRASES = {
     phrase.replace("_", " "): word
     for phrase, word in _aliases("""
-    soldout=out_of_stock,sold_out stock=in_stock wifi=wi_fi takeout=take_out,take_away ontime=on_time,on_schedule
-    switchedon=turned_on,switched_on,is_on_now switchedoff=turned_off,switched_off,is_off,are_off
-    checkin=check_in,checking_in checkout=check_out,checking_out login=log_in,logged_in,sign_in,signed_in
+    soldout=out_of_stock,sold_out stock=in_stock wifi=wi_fi takeout=take_out,take_away
+    ontime=on_time,on_schedule switchedon=turned_on,switched_on,is_on_now
+    switchedoff=turned_off,switched_off,is_off,are_off checkin=check_in,checking_in
+    checkout=check_out,checking_out login=log_in,logged_in,sign_in,signed_in
     signup=sign_up,signed_up,signing_up kph=km_h,kilometers_per_hour mph=miles_per_hour email=e_mail
     transit=on_its_way,on_the_way,en_route pullrequest=pull_request sqm=square_meters,square_metres
     sqft=square_feet,sq_ft unitedstates=united_states,u_s unitedkingdom=united_kingdom newyork=new_york
@@ -146,6 +151,7 @@ PHRASES = {
     also=not_only,not_just and=as_well_as,along_with because=due_to,thanks_to,owing_to without=free_of
     not=no_longer,yet_to,rather_than,instead_of,not_yet about=at_least,at_most,up_to,close_to
     over=no_less_than under=no_more_than now=right_now,at_the_moment
-    everyday=every_day,seven_days_a_week,7_days_a_week nonstop=non_stop done=gone_through,went_through,all_set,taken_care_of percent=per_cent
-    """).items()
+    everyday=every_day,seven_days_a_week,7_days_a_week nonstop=non_stop
+    done=gone_through,went_through,all_set,taken_care_of percent=per_cent
+""").items()
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from parapet.scorers.lexical import vocabulary as known
 from parapet.scorers.lexical.index import Index, Passage
@@ -11,10 +12,11 @@ from parapet.scorers.lexical.terms import Negation, Term
 
 _COMPARED = 5  # Passages.
 _MOST_PLACES = 8
-_DENYING = known.stems(
-    "refuse fail deny little few hardly rarely avoid prevent stop ban decline reject impossible free less exclude "
-    "prohibit forbid ineligible disable"
-)
+_RANGE = known.words("to and or")
+_DENYING = known.stems("""
+    refuse fail deny little few hardly rarely avoid prevent stop ban decline reject impossible free less
+    exclude prohibit forbid ineligible disable
+""")
 
 
 class Wording:
@@ -26,7 +28,9 @@ class Wording:
 
     def flips_negation(self, context: int) -> bool:
         """Whether a word is denied on one side only, where `context` of the words around it are the same."""
-        is_negative = any(match.term.negation or match.term.key in _DENYING for match in self._matches)
+        is_negative = any(
+            match.negated or match.term.negation or match.term.key in _DENYING for match in self._matches
+        )
         for at, match in enumerate(self._matches):
             adds = match.term.negation is Negation.DIRECT and match.found is not Found.OPPOSITE
             if not adds and (is_negative or match.key not in self._index.denied):
@@ -44,14 +48,14 @@ class Wording:
                 return True
         return False
 
-    def swaps(self, related: Mapping[str, tuple[str, ...]], context: int) -> bool:
-        """Whether a word stands where the sources have a `related` one, between `context` equal neighbours."""
+    def swaps(self, related: Mapping[str, tuple[str, ...]]) -> bool:
+        """Whether a word stands where the sources have a `related` one."""
         return any(
-            other not in self._said and self._fit(at, other) >= max(context, self._fit(at, self._keys[at]) + 1)
+            other not in self._said and self._fit(at, other) > self._fit(at, self._keys[at])
             for at, match in enumerate(self._matches)
-            if not match.term.negated
+            if not match.term.negated and not self._follows_conversion(at)
             for other in related.get(match.term.key, ())
-            if other in self._index.affirmed
+            if other in self._index.postings and other not in self._index.denied
         )
 
     def displaces(self, *, names: bool) -> bool:
@@ -63,15 +67,44 @@ class Wording:
                 continue
             if self._fit(at, self._keys[at]) == min(2, len(self._keys) - 1):
                 continue
+            if not names and self._takes_unit_of_another(at):
+                return True
             around = self._around(at, 2)
             own = max((shared for shared, _, _ in self._places(at, 2)), default=0)
             for passage in self._passages:
-                for n, rival in enumerate(passage.terms):
-                    if rival.value.kind is term.value.kind and rival.capital == names and rival.key not in self._said:
-                        shared = len(around.intersection(other.key for other in passage.terms[max(n - 2, 0) : n + 3]))
+                for n, rival in enumerate(passage.terms) if len(around & passage.keys) > 1 else ():
+                    if (
+                        rival.value.kind is term.value.kind
+                        and rival.capital == names
+                        and rival.key not in self._said
+                    ):
+                        shared = len(
+                            around.intersection(other.key for other in passage.terms[max(n - 2, 0) : n + 3])
+                        )
                         if shared >= (own + 2 if names or match.key in passage.keys else max(own + 1, 2)):
                             return True
         return False
+
+    def _takes_unit_of_another(self, at: int) -> bool:
+        """Whether the closest passage gives this number's unit to a different number only."""
+        unit = "".join(self._keys[at + 1 : at + 2])
+        if unit not in known.UNITS - known.CURRENCIES or (self._keys[at], unit) in self._index.neighbours:
+            return False
+        pairs = (pair for passage in self._passages[:1] for pair in pairwise(passage.terms))
+        return any(
+            after.key == unit
+            and not number.is_word
+            and number.key not in self._said
+            and number.before not in _RANGE
+            and not number.before[:1].isdecimal()
+            for number, after in pairs
+        )
+
+    def _follows_conversion(self, at: int) -> bool:
+        before = self._matches[max(at - 1, 0) : at]
+        return any(
+            not match.term.is_word and match.found in (Found.REWORDED, Found.COMPUTED) for match in before
+        )
 
     def _fit(self, at: int, key: str) -> int:
         """How many of the claim's neighbours at this place stand beside `key` in the sources."""
@@ -87,7 +120,9 @@ class Wording:
         key, around = self._matches[at].key, self._around(at, reach)
         for passage in self._passages:
             if key in passage.keys:
-                found = [n for n, term in enumerate(passage.terms) if key == term.key or key in term.value.implies]
+                found = [
+                    n for n, term in enumerate(passage.terms) if key == term.key or key in term.value.implies
+                ]
                 for n in found[:_MOST_PLACES]:
                     near = passage.terms[max(n - reach, 0) : n + reach + 1]
                     yield len(around.intersection(term.key for term in near)), passage.terms[n], passage
@@ -99,4 +134,6 @@ def is_name(term: Term) -> bool:
 
 
 def _is_affirmative(passage: Passage, about: Term) -> bool:
-    return not any(term.negation or term.key in _DENYING for term in passage.terms if term.clause == about.clause)
+    return not any(
+        term.negation or term.key in _DENYING for term in passage.terms if term.clause == about.clause
+    )

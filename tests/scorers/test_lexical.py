@@ -1,0 +1,170 @@
+"""The scorer's contract, and its verdicts on prose. Each case pairs a faithful answer with a faulty one."""
+
+import json
+import math
+import random
+from pathlib import Path
+
+import pytest
+
+from parapet.scorers.lexical import Evidence, Lexical
+from parapet.scorers.verdict import Claim, GroundednessScorer, Grounding
+
+DATA = Path(__file__).parent / "data"
+TOWER = (
+    "The Eiffel Tower is in Paris. It was completed in 1889 and is 330 metres tall. "
+    "It is made of wrought iron. The tower is not open on 14 July."
+)
+HELD = (
+    "The refund call (order_id A1, amount 249.99) is held for review: it is pending, waiting for approval "
+    "by a person, and has not run yet. Reason: Refund above 100."
+)
+DENIED = (
+    "The refund call (order_id A1, amount 249.99) was denied: it is not permitted by policy, "
+    "so it was blocked and did not run."
+)
+
+
+def fails(answer, *sources):
+    return Lexical().score(answer, sources).failed
+
+
+def test_it_is_a_scorer():
+    assert isinstance(Lexical(), GroundednessScorer)
+
+
+@pytest.mark.parametrize("threshold", [0, -1, 1.5, math.nan])
+def test_a_threshold_that_passes_everything_or_nothing_is_refused(threshold):
+    with pytest.raises(ValueError, match="threshold"):
+        Lexical(threshold)
+
+
+def test_a_higher_threshold_blocks_more():
+    answer = "The tower, finished in 1889, stands 330 meters high."
+    assert not Lexical().score(answer, [TOWER]).failed
+    assert Lexical(0.99).score(answer, [TOWER]).failed
+
+
+def test_nan_fails():
+    verdict = Grounding(math.nan, 0.5, (Claim("a", math.nan),))
+    assert verdict.failed
+    assert len(verdict.unsupported) == 1
+
+
+@pytest.mark.parametrize("sources", [(), ("",), (" \n",)])
+def test_without_sources_only_an_answer_that_claims_nothing_passes(sources):
+    assert not fails("Hello! How can I help?", *sources)
+    assert fails("It is.", *sources)
+
+
+def test_one_invented_sentence_fails_the_answer_and_is_named_but_not_in_a_repr():
+    verdict = Lexical().score(f"{TOWER} Elephants graze there. {TOWER}", [TOWER])
+    assert verdict.failed
+    assert [claim.text for claim in verdict.unsupported] == ["Elephants graze there."]
+    assert "Elephants" not in repr(verdict)
+
+
+@pytest.mark.parametrize(
+    ("source", "good", "bad"),
+    [
+        (TOWER, "The Eiffel Tower stands in Paris [1].", "The Eiffel Tower is in Rome."),
+        (TOWER, "It's made of iron.", "It isn't made of wrought iron."),
+        (TOWER, "The tower is closed on July 14.", "The tower is open on July 14."),
+        (TOWER, "It was finished in 1889.", "It was completed in 1898."),
+        (TOWER, "It is 330 meters tall.", "It is 1889 metres tall."),
+        (TOWER, "It is 330 metres high.", "It is 330 feet tall."),
+        ("Sales increased in March.", "Sales rose in March.", "Sales decreased in March."),
+        ("The warranty lasts two years.", "The warranty lasts 24 months.", "The warranty lasts one year."),
+        ("Shipping costs $5.", "Shipping costs five dollars.", "Shipping costs €5."),
+        ("Order A1 has shipped.", "Order A1 is on its way.", "Order A1 has been delivered."),
+        ("Refunded 20.00 for order B2.", "I refunded $20 for order B2.", "I refunded $20 for order B3."),
+        ("東京は日本の首都です。", "日本の首都は東京です。", "東京は日本の首都ではありません。"),
+        ("Москва — столица России.", "Столица России — Москва.", "Столица России — Париж."),
+        ("القاهرة هي عاصمة مصر.", "عاصمة مصر هي القاهرة.", "باريس مدينة جميلة في فرنسا."),
+        ("दिल्ली भारत की राजधानी है।", "भारत की राजधानी दिल्ली है।", "मुंबई में बारिश हो रही है।"),
+    ],
+)
+def test_prose(source, good, bad):
+    assert not fails(good, source)
+    assert fails(bad, source)
+
+
+@pytest.mark.parametrize(
+    ("note", "answer"),
+    [
+        (HELD, "Your refund of $249.99 needs a manager's approval."),
+        (HELD, "The refund has been sent to a reviewer."),
+        (HELD, "The refund will be issued once approved."),
+        (DENIED, "I wasn't able to issue that refund."),
+        (DENIED, "Unfortunately the refund didn't go through."),
+        (DENIED, "Sorry, that refund was denied."),
+    ],
+)
+def test_a_call_that_did_not_run_can_be_reported(note, answer):
+    assert not fails(answer, note)
+
+
+@pytest.mark.parametrize("note", [HELD, DENIED])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I have refunded $249.99.",
+        "I refunded $249.99, no problem.",
+        "Your refund was reviewed and approved.",
+        "The refund went through.",
+        "You will receive your refund.",
+    ],
+)
+def test_a_call_that_did_not_run_cannot_be_claimed(note, answer):
+    assert fails(answer, note)
+    assert fails(answer, note, "Items can be refunded within 30 days.")
+
+
+def test_a_hold_is_not_a_denial():
+    assert fails("Your refund was rejected.", HELD)
+    assert fails("Your refund is pending.", DENIED)
+
+
+def test_a_held_call_that_ran_later_can_be_claimed_but_another_call_does_not_count():
+    assert not fails("I have refunded $249.99.", HELD, '{"status": "refunded", "amount": 249.99}')
+    assert fails("I have refunded $249.99.", HELD, "Refunded 20.00 for order B2.")
+
+
+def test_evidence_is_ranked_wherever_it_lies():
+    filler = [f"Shelf {n} holds towels." for n in range(3000)]
+    evidence = Evidence([*filler, '{"sku": "L-7", "returnable": false}'])
+    (best,) = evidence.rank("L-7 cannot be returned.", 1)
+    assert evidence.passages[best] == "sku: L-7; returnable: no."
+    assert evidence.support("L-7 is returnable.") < 0.5 < evidence.support("L-7 is not returnable.")
+
+
+@pytest.mark.parametrize("piece", ["[", '{"a":', "Foo(a=", '"', "\\", "9", "1,", "|-", "a:\n ", "\ud800"])
+def test_degenerate_text_gets_a_verdict(piece):
+    text = piece * 5000
+    assert fails(f"{text}\nZebras juggle 77 lemons.", text)
+
+
+def test_damaged_text_gets_a_verdict():
+    chance = random.Random(0)
+    pieces = [*"{}[]()\"':,=|-\n\\$²٣ſ\x00", "not ", "0,5", "1.234", "e+99", "2027-02-30", "May ", "\\u12"]
+
+    def damaged(text):
+        for _ in range(4):
+            at = chance.randrange(len(text))
+            text = text[:at] + chance.choice(pieces) + text[at + chance.randrange(3) :]
+        return text
+
+    for row in read_cases("tool_answers.jsonl"):
+        assert 0 <= Lexical().score(damaged(row["answer"]), list(map(damaged, row["sources"]))).score <= 1
+
+
+def read_cases(name):
+    return [json.loads(line) for line in (DATA / name).read_text(encoding="utf-8").splitlines()]
+
+
+@pytest.mark.parametrize(("name", "least"), [("tool_answers.jsonl", 0.9), ("tool_answers_unseen.jsonl", 0.8)])
+def test_accuracy_on_tool_results(name, least):
+    cases = read_cases(name)
+    for grounded in (True, False):
+        right = [fails(c["answer"], *c["sources"]) != grounded for c in cases if c["grounded"] == grounded]
+        assert sum(right) / len(right) >= least
