@@ -1,0 +1,307 @@
+"""The cost of a governed call, beside bare cedarpy and whichever peers are installed.
+
+    python -m tests.benchmarks.calls [WORD]
+
+WORD keeps the rows that contain it. Rows take turns in short rounds, so that they share the machine's
+noise. Arguments never repeat. Audit lines go to the null device, with one write each.
+"""
+
+import contextlib
+import importlib.util
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import cedarpy
+import structlog
+
+from parapet import (
+    GovernanceDenied,
+    Governor,
+    Principal,
+    governance,
+    governed_answer,
+    governed_model,
+    governed_tool,
+)
+
+ROUNDS, ROUND_SECONDS = 10, 0.05
+NULL = open(os.devnull, "w", buffering=1)  # noqa: SIM115 - open for the whole run
+SCRATCH = tempfile.TemporaryDirectory()
+ALICE = Principal("alice", roles=["support"])
+PERMIT = 'permit (principal in Role::"support", action, resource);\n'
+CONDITIONS = ["{0}.amount > 1000000", "{0}.amount < 1", '{0}.currency == "XTS"', '{0}.order_id like "TEST-*"']
+CONDITIONS += [f"{{0}}.amount > {limit}" for limit in range(2_000_000, 7_000_000, 1_000_000)]
+TEXT_RULES = """
+@stage("pre") forbid (principal, action, resource is Model)
+when { context.injection || !context.secrets.isEmpty() || context.pii.contains("credit_card") };
+@stage("post") forbid (principal, action, resource) when { context.groundedness.failed };
+"""
+SENTENCE = (
+    "I ordered two lamps on 3 March and only one has arrived, although the invoice says 84.50 for both. "
+)
+ORDER = {"order_id": "A1", "status": "shipped", "carrier": "DHL"}
+ANSWER = "Order A1 has shipped with DHL."
+
+
+def forbids(count):
+    """Nine rules on `refund`, and the rest spread over other tools."""
+    for number in range(count - 1):
+        yield ("refund" if number < 9 else f"tool{number // 9}"), CONDITIONS[number % 9]
+
+
+def cedar(count):
+    rule = 'forbid (principal, action == Action::"tool_call", resource == Tool::"{}") when {{ {} }};\n'
+    return PERMIT + "".join(rule.format(tool, test.format("context.args")) for tool, test in forbids(count))
+
+
+def folder(text):
+    path = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    (path / "rules.cedar").write_text(text)
+    return path
+
+
+def arguments(n):
+    return {"order_id": f"A{n}", "amount": 1 + n % 999_983, "currency": "EUR"}
+
+
+@governed_tool
+def refund(order_id, amount, currency="EUR", attachment=None):
+    return None
+
+
+@governed_tool(name="refund")
+async def refund_async(order_id, amount, currency="EUR"):
+    return None
+
+
+@governed_tool(source=True)
+def lookup(order_id):
+    return ORDER
+
+
+@governed_model
+def ask(messages):
+    return ANSWER
+
+
+@governed_answer
+def turn(n):
+    answer = ask([{"role": "user", "content": f"{n} {SENTENCE * 41}"}])
+    lookup("A1")
+    refund(**arguments(n))
+    return answer
+
+
+def awaited(coroutine):
+    """Drive a coroutine that never suspends, without timing an event loop."""
+    with contextlib.suppress(StopIteration):
+        coroutine.send(None)
+        raise RuntimeError("the call left the event loop")
+
+
+def denied(n):
+    with contextlib.suppress(GovernanceDenied):
+        refund(f"A{n}", 10**9 + n)
+        raise RuntimeError("the call was allowed")
+
+
+@contextlib.contextmanager
+def json_structlog(block):
+    processors = [structlog.processors.add_log_level, structlog.processors.JSONRenderer()]
+    structlog.configure(
+        processors, logger_factory=structlog.WriteLoggerFactory(NULL), cache_logger_on_first_use=True
+    )
+    with block:
+        yield
+    structlog.reset_defaults()
+
+
+def own_rows():
+    governors = {count: Governor.from_policy_dir(folder(cedar(count))) for count in (10, 1000, 10_000)}
+    ten, texts = governors[10], Governor.from_policy_dir(folder(cedar(10) + TEXT_RULES))
+    grant = 'permit (principal == User::"u{}", action, resource == Tool::"refund");\n'
+    grants = Governor.from_policy_dir(folder(cedar(10) + "".join(map(grant.format, range(1000)))))
+    unclassed = "forbid (principal, action, resource is Tool) when { context.args.amount * 2 < 0 };"
+    arithmetic = Governor.from_policy_dir(folder(cedar(9) + unclassed))
+    megabyte, history = "x" * 2**20, [{"role": "user", "content": f"{n} {SENTENCE * 2}"} for n in range(400)]
+
+    def within(governor):
+        return lambda: governance(ALICE, governor=governor)
+
+    def request(n, governor=ten):
+        with governance(Principal(f"u{n}", roles=["support"]), governor=governor):
+            refund(**arguments(n))
+
+    for count, governor in governors.items():
+        yield f"`@governed_tool`, {count:,} policies", within(governor), lambda n: refund(**arguments(n))
+    yield (
+        "`@governed_tool`, logging through structlog",
+        lambda: json_structlog(within(ten)()),
+        lambda n: refund(**arguments(n)),
+    )
+    yield "`@governed_tool`, a fractional amount", within(ten), lambda n: refund(f"A{n}", 1.01 + n / 100)
+    yield "`@governed_tool`, async", within(ten), lambda n: awaited(refund_async(**arguments(n)))
+    yield "`@governed_tool`, denied", within(ten), denied
+    yield (
+        "`@governed_tool`, 1 MB that nothing reads",
+        within(ten),
+        lambda n: refund(f"A{n}", 5, "EUR", megabyte),
+    )
+    yield "`@governed_tool`, a rule with arithmetic", within(arithmetic), lambda n: refund(**arguments(n))
+    yield "`authorize_tool`", within(ten), lambda n: ten.authorize_tool("refund", arguments(n))
+    yield "New principal, block and call", contextlib.nullcontext, request
+    for user in range(1000):
+        request(user, grants)
+    yield "The same, 1,000 per-user grants", contextlib.nullcontext, lambda n: request(n % 1000, grants)
+
+    def whole_turn(n):
+        with governance(ALICE, governor=texts):
+            turn(n)
+
+    yield "Whole turn", contextlib.nullcontext, whole_turn
+    yield (
+        "`@governed_model`, 200 turns of history (80 KB)",
+        within(texts),
+        lambda n: ask([*history, {"role": "user", "content": str(n)}]),
+    )
+
+
+def cedarpy_rows():
+    def entities(user):
+        uid, role = {"type": "User", "id": user}, {"type": "Role", "id": "support"}
+        return json.dumps([{"uid": uid, "attrs": {}, "parents": [role]}])
+
+    def decide(n, policies, user, known):
+        uids = {
+            "principal": ("User", user),
+            "action": ("Action", "tool_call"),
+            "resource": ("Tool", "refund"),
+        }
+        request = {part: {"type": kind, "id": name} for part, (kind, name) in uids.items()}
+        assert cedarpy.is_authorized(request | {"context": {"args": arguments(n)}}, policies, known).allowed
+
+    alice = cedarpy.Entities.from_json_str(entities("alice"))
+    sets = {count: cedarpy.PolicySet.from_str(cedar(count)) for count in (10, 1000)}
+    for count, policies in sets.items():
+        yield (
+            f"Bare cedarpy, no audit, {count:,} policies",
+            contextlib.nullcontext,
+            lambda n, p=policies: decide(n, p, "alice", alice),
+        )
+    yield (
+        "Bare cedarpy, new principal",
+        contextlib.nullcontext,
+        lambda n: decide(n, sets[10], f"u{n}", entities(f"u{n}")),
+    )
+
+
+def parapetai_rows():
+    import parapetai_agent
+    from parapetai_agent.content_checks import SCANNERS
+    from parapetai_agent.groundedness import score_groundedness
+
+    def load(count):
+        guard = 'context has tool_name && context.tool_name == "{}" && context has tool_args && context.tool_args has amount'
+        rules = (
+            f"forbid (principal, action, resource) when {{ {guard.format(tool)} && {test.format('context.tool_args')} }};"
+            for tool, test in forbids(count)
+        )
+        return parapetai_agent.Governor.from_policy_dir(
+            folder("permit (principal, action, resource);" + "\n".join(rules))
+        )
+
+    def logged():
+        return json_structlog(contextlib.nullcontext())
+
+    with logged():
+        peers = {count: load(count) for count in (10, 1000)}
+    for count, peer in peers.items():
+        yield (
+            f"parapetai-agent `authorize_tool`, {count:,} policies",
+            logged,
+            lambda n, p=peer: p.authorize_tool("refund", arguments(n), roles=["support"]),
+        )
+
+    def whole_turn(n):
+        prompt, peer = f"{n} {SENTENCE * 41}", peers[10]
+        SCANNERS["regex_entities"](prompt, ["US_SSN", "CREDIT_CARD", "AWS_ACCESS_KEY", "EMAIL_ADDRESS"])
+        peer.check_input(prompt)
+        peer.authorize_tool("lookup", {"order_id": "A1"})
+        peer.authorize_tool("refund", arguments(n))
+        score_groundedness(ANSWER, json.dumps(ORDER))
+        peer.check_output(ANSWER)
+
+    yield "parapetai-agent, whole turn", logged, whole_turn
+
+
+def toolkit_rows():
+    from agentmesh.governance import govern
+
+    rules = [
+        {"name": f"r{n}", "condition": f"amount.value > {n}000000", "action": "deny"} for n in range(1, 11)
+    ]
+    policy = {
+        "apiVersion": "governance.toolkit/v1",
+        "name": "p",
+        "agents": ["*"],
+        "default_action": "allow",
+        "rules": rules,
+    }
+    tool = govern(lambda **_: None, policy=json.dumps(policy, indent=1))
+    yield (
+        "agent-governance-toolkit `govern()`, 10 rules",
+        contextlib.nullcontext,
+        lambda n: tool(**arguments(n)),
+    )
+
+
+def measure(rows):
+    times, numbers = {name: [] for name, *_ in rows}, itertools.count()
+    for round in range(ROUNDS + 1):
+        for name, block, call in rows:
+            with block():
+                end = time.perf_counter() + ROUND_SECONDS
+                while (start := time.perf_counter()) < end:
+                    call(next(numbers))
+                    if round:  # The first round warms up.
+                        times[name].append((time.perf_counter() - start) * 1e6)
+    return times
+
+
+def start_up():
+    code = "import time; start = time.perf_counter(); import parapet; print(time.perf_counter() - start)"
+    imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    path, start = folder(cedar(10_000)), time.perf_counter()
+    Governor.from_policy_dir(path)
+    return f"`import parapet`: {statistics.median(imports) * 1000:.0f} ms. Loading 10,000 policies: {time.perf_counter() - start:.1f} s."
+
+
+def main():
+    warnings.simplefilter("ignore")
+    word = sys.argv[1] if len(sys.argv) > 1 else ""
+    footer = "" if word else start_up()
+    peers = {"parapetai_agent": parapetai_rows, "agentmesh": toolkit_rows}
+    groups = [
+        own_rows,
+        cedarpy_rows,
+        *(rows for module, rows in peers.items() if importlib.util.find_spec(module)),
+    ]
+    with contextlib.redirect_stderr(NULL):
+        times = measure([row for rows in groups for row in rows() if word in row[0]])
+    print("| µs per call | p50 | p99 |\n|---|--:|--:|")
+    for name, samples in times.items():
+        percentiles = statistics.quantiles(samples, n=100, method="inclusive")
+        print(f"| {name} | {percentiles[49]:,.0f} | {percentiles[98]:,.0f} |")
+    print(f"\n{footer}")
+
+
+if __name__ == "__main__":
+    main()
