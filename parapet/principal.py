@@ -46,7 +46,11 @@ def _without_slash(part: str) -> str:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Principal:
-    """A user, as the application vouches for them. Tenant and id together identify one."""
+    """A user, as the application vouches for them. Tenant and id together identify one.
+
+    With `groups_known=False` the user may be in more groups than are listed, and a policy that depends on
+    those denies.
+    """
 
     id: str
     tenant: str
@@ -54,6 +58,7 @@ class Principal:
     groups: tuple[str, ...]
     scopes: tuple[str, ...]
     claims: Mapping[str, Any] = field(repr=False, hash=False)
+    groups_known: bool
     uid: str = field(init=False, repr=False, compare=False)
     _entity: Uid = field(init=False, repr=False, compare=False)
     _memberships: frozenset[Uid] = field(init=False, repr=False, compare=False)
@@ -67,10 +72,13 @@ class Principal:
         groups: str | Iterable[str] = (),
         scopes: str | Iterable[str] = (),
         claims: Mapping[str, Any] | None = None,
+        groups_known: bool = True,
     ) -> None:
         (id,), (tenant,) = names([id], "a principal's id"), names([tenant], "a principal's tenant")
         if not id:
             raise ValueError("a principal's id must not be empty")
+        if groups_known is not True and groups_known is not False:
+            raise TypeError("groups_known must be True or False")
         roles, groups = names(roles, "roles"), names(groups, "groups")
         entity = ("User", f"{_without_slash(tenant)}/{id}" if tenant else _without_slash(id))
         memberships = [entity, *[("Role", role) for role in roles], *[("Group", group) for group in groups]]
@@ -79,6 +87,7 @@ class Principal:
         freeze(self, "tenant", tenant)
         freeze(self, "roles", roles)
         freeze(self, "groups", groups)
+        freeze(self, "groups_known", groups_known)
         freeze(self, "scopes", names(scopes, "scopes"))
         freeze(self, "claims", MappingProxyType(copy.deepcopy(dict(claims))) if claims else _NO_CLAIMS)
         freeze(self, "uid", show_uid(entity))
@@ -91,6 +100,7 @@ class Principal:
             tenant=self.tenant,
             roles=self.roles,
             groups=self.groups,
+            groups_known=self.groups_known,
             scopes=self.scopes,
             claims=dict(self.claims),
         ), (self.id,)

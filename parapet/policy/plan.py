@@ -21,6 +21,8 @@ V = TypeVar("V")
 MAX_REMEMBERED = 30_000
 """Entries in each cache of one policy generation. A full cache starts again."""
 
+UNKNOWN_GROUPS = "a policy depends on groups, and the user's groups are not known"
+
 
 def _remember(cache: dict[K, V], key: K, value: V) -> V:
     if len(cache) >= MAX_REMEMBERED:
@@ -100,11 +102,36 @@ class Plan:
         except UnfitValue as unfit:
             return Verdict.failure(str(unfit), self.slice.rules[unfit.policy])
         if request_class is None:
+            if requester and not requester.groups_known:
+                for rule, uses in self.slice.uses.items():
+                    if "requester" in uses.keys and rule.needs_groups(requester, as_requester=True):
+                        return Verdict.failure(UNKNOWN_GROUPS, rule)
             return self.slice.evaluate(principal, values, requester)
         key = (self, request_class)
         return self._verdicts.get(key) or _remember(
             self._verdicts, key, self.slice.evaluate(principal, values)
         )
+
+
+class UnsurePlan(Plan):
+    """For a user with unknown groups, and the policies that are `unsure` because they depend on them.
+
+    An unsure permit grants nothing, so another permit may still allow. An unsure forbid or alter denies.
+    """
+
+    unsure: tuple[Rule, ...] = ()
+
+    def decide(
+        self, principal: Principal, context: Mapping[str, Any], requester: Principal | None = None
+    ) -> Verdict:
+        for rule in self.unsure:
+            if not rule.grants:
+                return Verdict.failure(UNKNOWN_GROUPS, rule)
+        verdict = super().decide(principal, context, requester)
+        lacks_permit = verdict.effect == "deny" and all(rule.is_review for rule in verdict.rules)
+        if self.unsure and lacks_permit and not verdict.errors:
+            return Verdict.failure(UNKNOWN_GROUPS, self.unsure[0])
+        return verdict
 
 
 class Planner:
@@ -120,7 +147,7 @@ class Planner:
         """The gates at which any policy applies."""
         self._targets: dict[tuple[Gate, Resource], Target] = {}
         self._slices: dict[tuple[Target, tuple[Rule, ...]], Slice] = {}
-        self._plans: dict[tuple[Target, frozenset[Uid], Uid | None], Plan] = {}
+        self._plans: dict[tuple[Target, frozenset[Uid], Uid | None, bool], Plan] = {}
         self._verdicts: dict[Hashable, Verdict] = {}
 
     def target(self, gate: Gate, resource: Resource) -> Target:
@@ -136,19 +163,40 @@ class Planner:
             memberships = self._entities.expand(memberships)
         # The policies see which of their entities a user is in, and who it is only if they or the folder say.
         is_named = user in target.mentioned or user in self._entities.named
-        key = (target, memberships & target.mentioned, user if is_named else None)
-        return self._plans.get(key) or _remember(self._plans, key, self._new_plan(target, key[1], user))
+        key = (target, memberships & target.mentioned, user if is_named else None, principal.groups_known)
+        return self._plans.get(key) or _remember(self._plans, key, self._new_plan(target, key[1], principal))
 
-    def _new_plan(self, target: Target, memberships: frozenset[Uid], user: Uid) -> Plan:
-        scoped = (rule for uid in (None, *memberships) for rule in target.by_principal.get(uid, ()))
-        rules = sorted((rule for rule in scoped if rule.admits(user)), key=lambda rule: rule.position)
+    def _new_plan(self, target: Target, memberships: frozenset[Uid], principal: Principal) -> Plan:
+        scoped = {rule for uid in (None, *memberships) for rule in target.by_principal.get(uid, ())}
+        unsure = set() if principal.groups_known else self._unsure(target, scoped, principal)
+        admitted = (rule for rule in scoped | unsure if rule.admits(principal._entity))
+        rules = sorted(admitted, key=lambda rule: rule.position)
+
+        def plan_of(rules: tuple[Rule, ...], **options: Any) -> Plan:
+            if unsure.isdisjoint(rules):
+                return Plan(target, self._slice(target, rules), self._verdicts, **options)
+            kept = tuple(rule for rule in rules if not (rule.grants and rule in unsure))
+            plan = UnsurePlan(target, self._slice(target, kept), self._verdicts, **options)
+            plan.unsure = tuple(rule for rule in rules if rule in unsure)
+            return plan
+
         enforced = tuple(rule for rule in rules if not rule.is_shadow)
-        shadows = tuple(
-            Plan(target, self._slice(target, (*enforced, rule)), self._verdicts, trial=rule)
+        shadows = tuple(plan_of((*enforced, rule), trial=rule) for rule in rules if rule.is_shadow)
+        return plan_of(enforced, shadows=shadows)
+
+    def _unsure(self, target: Target, scoped: set[Rule], principal: Principal) -> set[Rule]:
+        """The policies whose scope or conditions could come out otherwise, were the user's groups known."""
+        by_group = (
+            rule
+            for container, rules in target.by_principal.items()
+            if container and self._entities.may_contain(container, "Group")
             for rule in rules
-            if rule.is_shadow
         )
-        return Plan(target, self._slice(target, enforced), self._verdicts, shadows=shadows)
+        return {
+            rule
+            for rule in (*scoped, *by_group)
+            if target.rules[rule].truth is not False and rule.needs_groups(principal)
+        }
 
     def _slice(self, target: Target, rules: tuple[Rule, ...]) -> Slice:
         key = (target, rules)

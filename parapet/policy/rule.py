@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 from cedarpy import pst
 
@@ -13,7 +14,7 @@ from parapet.policy.analysis import Place, analyse
 from parapet.policy.entities import Entities
 from parapet.policy.uses import Uses, uid_of
 from parapet.policy.vocabulary import APPROVE, GATES, RESULT, SELF_APPROVE, TEXT_KEYS, TOOL, Gate
-from parapet.principal import Uid
+from parapet.principal import Principal, Uid
 
 _APPROVE_ACTION = ("Action", "approve")
 
@@ -29,6 +30,7 @@ class Rule:
         self.is_review = annotations.get("action") == "review"
         self.is_shadow = annotations.get("mode") == "shadow"
         self.transform = annotations.get("alter_with") if annotations.get("action") == "alter" else None
+        self.grants = not self.forbids and self.transform is None
 
         self.principal, self.resource = _named_by(policy.principal), _named_by(policy.resource)
         """The entities that the scope names, if any."""
@@ -49,6 +51,26 @@ class Rule:
         """Whether the scope admits a user or resource that is `in` the entity which it names."""
         scope = self.policy.principal if uid[0] == "User" else self.policy.resource
         return _named_by(scope) == uid if isinstance(scope, pst.ScopeEq) else _admits_type(scope, uid[0])
+
+    def needs_groups(self, user: Principal, *, as_requester: bool = False) -> bool:
+        """Whether a group that `user` is not known to be in could change what this policy says."""
+        known = self._entities.expand(user._memberships)
+        return any(
+            container is None or (container not in known and self._entities.may_contain(container, "Group"))
+            for is_principal, container in self._membership_tests
+            if not (as_requester and is_principal)
+        )
+
+    @functools.cached_property
+    def _membership_tests(self) -> set[tuple[bool, Uid | None]]:
+        """Each `in` that a user may meet: whether it names `principal`, and the container if spelt out."""
+        tests: set[tuple[bool, Uid | None]] = {(True, self.principal)} if self.principal else set()
+        for member, containers in _each_in(self.policy.clauses):
+            if member not in (pst.Var("action"), pst.Var("resource")):
+                for each in containers.elements if isinstance(containers, pst.Set) else [containers]:
+                    container = uid_of(each.value) if isinstance(each, pst.EntityLit) else None
+                    tests.add((member == pst.Var("principal"), container))
+        return tests
 
     def problem(self, message: str, hint: str = "") -> Problem:
         return Problem(self.ref.file, self.ref.line, message, hint)
@@ -97,6 +119,21 @@ class Rule:
             about_principal = unscoped and self.uses.variables <= {"principal"}
             return _APPROVE_ACTION in self.entities or (hard_forbid and about_principal)
         return True
+
+
+def _each_in(clauses: object) -> Iterator[tuple[pst.Expr, pst.Expr]]:
+    """Both sides of every `in` within the conditions."""
+    waiting = [clauses]
+    while waiting:
+        match node := waiting.pop():
+            case pst.BinaryOp(op="in"):
+                yield node.left, node.right
+            case pst.Is() if node.in_expr is not None:
+                yield node.base, node.in_expr
+        if isinstance(node, tuple | dict):
+            waiting += node.values() if isinstance(node, dict) else node
+        elif dataclasses.is_dataclass(node):
+            waiting += [getattr(node, field.name) for field in dataclasses.fields(node)]
 
 
 def _admits_type(scope: pst.PrincipalOrResourceConstraint, kind: str) -> bool:

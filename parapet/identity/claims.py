@@ -1,0 +1,119 @@
+"""Turning a verified token's claims into a `Principal`, as each provider lays them out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from parapet.identity.errors import AuthenticationFailed
+from parapet.principal import Principal
+
+Claim = str | tuple[str, ...]
+"""A claim's name, or the path to a nested one: `"realm_access.roles"`, or a tuple if a step has dots."""
+Claims = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where a provider's access tokens say what."""
+
+    ids: tuple[Claim, ...] = ("sub",)
+    """The first that is present names the user."""
+    tenant: Claim | None = None
+    needs_tenant: bool = True
+    roles: tuple[Claim, ...] = ("roles",)
+    groups: Claim = "groups"
+    absent_groups: str = "unknown"
+    scopes: tuple[Claim, ...] = ("scope", "scp")
+
+    def principal(self, claims: Claims) -> Principal:
+        if any(_is_elsewhere(claims, claim) for claim in self.roles):
+            raise AuthenticationFailed("the token leaves out its roles")
+        named_by = next((claim for claim in self.ids if _find(claims, claim) is not None), self.ids[0])
+        has_tenant = self.needs_tenant or _find(claims, self.tenant or "") is not None
+        is_cut_short = _is_elsewhere(claims, self.groups) or bool(claims.get("hasgroups"))
+        is_absent = _find(claims, self.groups) is None and self.absent_groups == "unknown"
+        return Principal(
+            _text(claims, named_by),
+            tenant=_text(claims, self.tenant) if self.tenant and has_tenant else "",
+            roles=[role for claim in self.roles for role in _texts(claims, claim)],
+            groups=_texts(claims, self.groups),
+            groups_known=not (is_cut_short or is_absent),
+            scopes=[word for claim in self.scopes for text in _texts(claims, claim) for word in text.split()],
+            claims=claims,
+        )
+
+
+def layout_of(provider: str | None, audiences: Sequence[str]) -> Layout:
+    client_roles = [("resource_access", client, "roles") for client in audiences]
+    layouts = {
+        # Entra's `sub` differs from one application to the next.
+        "entra": Layout(ids=("oid",), tenant="tid", scopes=("scp",)),
+        # Okta's `sub` is a login, which can change hands. A token without a user has no `uid`.
+        "okta": Layout(ids=("uid", "sub"), scopes=("scp",)),
+        "auth0": Layout(tenant="org_id", needs_tenant=False, scopes=("scope", "permissions")),
+        "keycloak": Layout(roles=(("realm_access", "roles"), *client_roles), scopes=("scope",)),
+        # Cognito needs no setting or scope to list groups, so a token without them has none.
+        "cognito": Layout(roles=(), groups="cognito:groups", absent_groups="empty", scopes=("scope",)),
+    }
+    if provider is not None and provider not in layouts:
+        raise ValueError(f'unknown provider "{provider}": choose from {", ".join(layouts)}')
+    return layouts[provider] if provider else Layout()
+
+
+def is_access_token(provider: str | None, claims: Claims) -> bool:
+    """False for the other tokens that an issuer signs with the same keys, as far as they can be told."""
+    match provider:
+        case "cognito":
+            return claims.get("token_use") == "access"
+        case "keycloak":
+            return claims.get("typ", "Bearer") in ("Bearer", "bearer")
+        case "entra" | "okta" | "auth0" if "nonce" in claims or "at_hash" in claims:
+            return False
+    return "events" not in claims  # A logout token.
+
+
+def audiences_of(provider: str | None, claims: Claims) -> list[str]:
+    # Cognito's access tokens have an `aud` only when they are bound to one API.
+    return _texts(claims, "client_id" if provider == "cognito" and "aud" not in claims else "aud")
+
+
+def _find(claims: Claims, claim: Claim) -> Any:
+    if isinstance(claim, str):
+        if claim in claims:  # Auth0's names are URLs, dots and all.
+            return claims[claim]
+        claim = tuple(claim.split("."))
+    value: Any = claims
+    for step in claim:
+        if not isinstance(value, dict):
+            raise _malformed(claim)
+        if (value := value.get(step)) is None:
+            break
+    return value
+
+
+def _is_elsewhere(claims: Claims, claim: Claim) -> bool:
+    """Whether the token points to another source for this claim, as Entra does above 200 groups."""
+    name = claim if isinstance(claim, str) else claim[0]
+    return _find(claims, ("_claim_names", name)) is not None
+
+
+def _text(claims: Claims, claim: Claim) -> str:
+    value = _find(claims, claim)
+    if not isinstance(value, str) or not value:
+        raise _malformed(claim)
+    return value
+
+
+def _texts(claims: Claims, claim: Claim) -> list[str]:
+    value = _find(claims, claim)
+    listed = [] if value is None else value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in listed):
+        raise _malformed(claim)
+    return listed
+
+
+def _malformed(claim: Claim) -> AuthenticationFailed:
+    name = claim if isinstance(claim, str) else ".".join(claim)
+    return AuthenticationFailed(f"the token's claim '{name}' is missing or malformed")

@@ -1,0 +1,150 @@
+"""`OIDC`: from a bearer token to a `Principal`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from parapet.governor.workers import Workers
+from parapet.identity import urls
+from parapet.identity.cache import Fetch, KeyCache
+from parapet.identity.claims import Claim, audiences_of, is_access_token, layout_of
+from parapet.identity.errors import AuthenticationFailed
+from parapet.lazy import require_extra
+from parapet.principal import Principal, names
+
+if TYPE_CHECKING:
+    from parapet.identity.signatures import Header, Key
+
+Provider = Literal["entra", "okta", "auth0", "keycloak", "cognito"]
+FixedKeys = Mapping[str, Any] | str | bytes | Iterable[str | bytes]
+
+MAX_LEEWAY = 300
+
+# Apart from the gates' threads, which a flood of unknown keys could otherwise take up.
+_waiters = Workers("parapet-key-wait", most=16)
+
+
+class OIDC:
+    """Verifies the access tokens that `issuer` makes for `audience`. Safe to share between threads and tasks.
+
+    Keys come from the issuer's discovery document, from `jwks_url`, or from `keys` (a JWK Set or PEM
+    public keys). Fetched keys are renewed in the background after `refresh_after`, and are not used past
+    `max_key_age`. `provider` picks where the claims are, and each `…_claim` overrides it. A token without
+    the groups claim has unknown groups, unless `absent_groups` is `"empty"`. Times are in seconds.
+    """
+
+    def __init__(
+        self,
+        issuer: str,
+        audience: str | Iterable[str],
+        *,
+        provider: Provider | None = None,
+        algorithms: str | Iterable[str] = ("RS256", "ES256"),
+        jwks_url: str | None = None,
+        keys: FixedKeys | None = None,
+        id_claim: Claim | None = None,
+        tenant_claim: Claim | None = None,
+        roles_claim: Claim | None = None,
+        groups_claim: Claim | None = None,
+        scopes_claim: Claim | None = None,
+        absent_groups: Literal["unknown", "empty"] | None = None,
+        leeway: float = 30,
+        refresh_after: float = 300,
+        max_key_age: float = 3600,
+        timeout: float = 5,
+    ) -> None:
+        require_extra("oidc", "jwt", "cryptography", needed_by="OIDC")
+        from parapet.identity import download, signatures
+
+        self._signatures = signatures
+        self._issuer, self._provider, self._leeway = issuer, provider, leeway
+        self._audiences, self._algorithms = names(audience, "audience"), names(algorithms, "algorithms")
+        if not urls.is_secure(issuer) or (jwks_url is not None and not urls.is_secure(jwks_url)):
+            raise ValueError("issuer and jwks_url must be https:// addresses, or http:// on loopback")
+        if not self._audiences or not all(self._audiences):
+            raise ValueError("audience must name this API, as the issuer's tokens do")
+        if not self._algorithms or not set(self._algorithms) <= set(signatures.ALGORITHMS):
+            raise ValueError(f"algorithms must be among {', '.join(signatures.ALGORITHMS)}")
+        if not 0 <= leeway <= MAX_LEEWAY:
+            raise ValueError(f"leeway must be from 0 to {MAX_LEEWAY} seconds")
+        if not (0 < refresh_after <= max_key_age < math.inf and 0 < timeout < math.inf):
+            raise ValueError("the times must be positive and finite, and refresh_after at most max_key_age")
+        if absent_groups not in (None, "unknown", "empty"):
+            raise ValueError('absent_groups must be "unknown" or "empty"')
+        if keys is not None and jwks_url is not None:
+            raise ValueError("give keys or jwks_url, not both")
+
+        overrides: dict[str, Any] = {
+            "ids": _checked(id_claim) and (id_claim,),
+            "tenant": _checked(tenant_claim),
+            "needs_tenant": tenant_claim and True,
+            "roles": _checked(roles_claim) and (roles_claim,),
+            "groups": _checked(groups_claim),
+            "absent_groups": absent_groups or (groups_claim and "unknown"),
+            "scopes": _checked(scopes_claim) and (scopes_claim,),
+        }
+        self._layout = dataclasses.replace(
+            layout_of(provider, self._audiences), **{name: new for name, new in overrides.items() if new}
+        )
+        self._fixed = None if keys is None else self._load(keys)
+        self._cache = KeyCache(
+            download.Download(issuer, jwks_url, self._algorithms),
+            refresh_after=refresh_after,
+            max_age=max_key_age,
+            timeout=timeout,
+        )
+
+    def verify(self, token: str) -> Principal:
+        """Who `token` proves to be calling, or `AuthenticationFailed`. Waits only for a key that it lacks."""
+        header, keys, fetch = self._begin(token)
+        if fetch:
+            fetch.wait()
+        return self._conclude(token, header, keys)
+
+    async def verify_async(self, token: str) -> Principal:
+        header, keys, fetch = self._begin(token)
+        if fetch:
+            await _waiters.run_async(fetch.wait)
+        return self._conclude(token, header, keys)
+
+    def _load(self, keys: FixedKeys) -> list[Key]:
+        if isinstance(keys, Mapping):
+            loaded = self._signatures.from_jwks(keys, self._algorithms)
+        else:
+            pems = [keys] if isinstance(keys, str | bytes) else keys
+            loaded = self._signatures.from_pems(pems, self._algorithms)
+        if not loaded:
+            raise ValueError(f"keys holds no public signing key for {', '.join(self._algorithms)}")
+        return loaded
+
+    def _begin(self, token: str) -> tuple[Header, list[Key], Fetch | None]:
+        header = self._signatures.header_of(token, self._algorithms)
+        if self._fixed:
+            return header, [key for key in self._fixed if key.fits(header)], None
+        return header, *self._cache.lookup(header)
+
+    def _conclude(self, token: str, header: Header, keys: list[Key]) -> Principal:
+        if not keys and not self._fixed:
+            keys = self._cache.settle(header)
+        claims = self._signatures.verified_claims(token, header, keys, self._issuer, self._leeway)
+        if not is_access_token(self._provider, claims):
+            raise AuthenticationFailed("the token is not an access token")
+        if not any(audience in self._audiences for audience in audiences_of(self._provider, claims)):
+            raise AuthenticationFailed("the token is not meant for this audience")
+        if "cnf" in claims:
+            raise AuthenticationFailed("the token is bound to a key, so it is not a bearer token")
+        with contextlib.suppress(TypeError, RecursionError):  # A lone surrogate, or nesting without end.
+            if claims["sub"]:
+                return self._layout.principal(claims)
+        raise AuthenticationFailed("the token's claims are malformed")
+
+
+def _checked(claim: Claim | None) -> Claim | None:
+    steps = claim if isinstance(claim, tuple) and claim else (claim,)
+    if claim is not None and not all(isinstance(step, str) and step for step in steps):
+        raise TypeError("a claim is given by its name, or by a tuple of names for a nested one")
+    return claim

@@ -1,0 +1,1 @@
+"""Thin adapters for web servers, agent frameworks and model clients."""
