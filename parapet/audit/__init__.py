@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-_as_json = json.JSONEncoder(check_circular=False).encode
 
 
 def decision_event(record: dict[str, Any], policy_digest: str, policy_ids: Sequence[str]) -> dict[str, Any]:
@@ -33,11 +29,20 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
                 return
         except Exception as error:  # noqa: BLE001 - the event goes to stderr instead
             fields = {**fields, "log_error": type(error).__name__}
-    with contextlib.suppress(Exception):  # Not stdout, which may be an MCP server's wire.
-        line = {"event": event, "level": level, **fields}
-        if "timestamp" not in line:
-            line["timestamp"] = _now()
-        sys.stderr.write(_as_json(line) + "\n")
+    line = {"event": event, "level": level, **fields}
+    if "timestamp" not in line:
+        line["timestamp"] = _now()
+    try:  # Not stdout, which may be an MCP server's wire.
+        sys.stderr.write(_to_json()(line, ensure_ascii=True).decode() + "\n")
+    except Exception:  # noqa: BLE001 - there is nowhere left to report to
+        return
+
+
+@functools.cache
+def _to_json() -> Callable[..., bytes]:
+    from pydantic_core import to_json  # Several times as fast as `json`.
+
+    return to_json
 
 
 def _now() -> str:

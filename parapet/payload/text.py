@@ -31,7 +31,7 @@ class Text(Walk):
         self.chars += len(text)
         if self.chars > self._max_chars:
             raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
-        if label := label_of(text, steps, scope):
+        if scope == PLAIN and (label := label_of(text, steps, scope)):
             self.labelled[label, text] = None
         else:
             self.pieces[text] = None

@@ -88,6 +88,8 @@ class Walk:
             return value
         if depth > MAX_DEPTH:
             raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        if type(value) is dict:
+            return self._record(value, value, steps, scope, depth + 1)
         if isinstance(value, list | tuple | Set | deque | ValuesView):
             return self._collection(value, steps, scope, depth + 1)
         if (fields := fields_of(value)) is not None:
@@ -165,12 +167,16 @@ class Walk:
         same = True
         for name, field in fields.items():
             new_name = self.key(name) if isinstance(name, str) else self.over(name, steps, PLAIN, depth)
-            if new_name != name:
+            if new_name is not name and new_name != name:
                 same = False
                 while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
                     new_name = f"{new_name} ({len(after) + 1})"
-            after[new_name] = new_field = self.over(field, (*steps, name), scope, depth)
-            same &= new_field is field
+            if type(field) is str:
+                after[new_name] = new_field = self._string(field, (*steps, name), scope)
+            else:
+                after[new_name] = new_field = self.over(field, (*steps, name), scope, depth)
+            if new_field is not field:
+                same = False
         if same:
             return value
         if not isinstance(value, Mapping) and after.keys() != fields.keys():

@@ -7,6 +7,7 @@ Cedar cannot tell apart.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from parapet.policy.vocabulary import Path
 from parapet.principal import Uid
 
 
-class How(enum.Enum):
+class How(enum.IntEnum):
     PRESENT = enum.auto()  # Reached, or tested with `has`.
     TYPED = enum.auto()  # Must have the type in `detail`.
     EQUALS = enum.auto()  # Equated with the literal in `detail`, or with something computed.
@@ -35,7 +36,7 @@ class Use(NamedTuple):
     detail: Any = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Uses:
     """What one policy's conditions do."""
 
@@ -55,7 +56,7 @@ class Uses:
             if isinstance(term, Data):
                 self.values[Use(term.path, how, detail)] = None
 
-    @property
+    @functools.cached_property
     def keys(self) -> frozenset[str]:
         """The context keys that are read."""
         return frozenset(str(path[1]) for path, *_ in self.values if path[0] == "context" and len(path) > 1)

@@ -277,11 +277,15 @@ def measure(rows):
 
 
 def start_up():
-    code = "import time; start = time.perf_counter(); import parapet; print(time.perf_counter() - start)"
-    imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    def importing(statement):
+        code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+        return f"`{statement}`: {statistics.median(seconds) * 1000:.0f} ms."
+
     path, start = folder(cedar(10_000)), time.perf_counter()
     Governor.from_policy_dir(path)
-    return f"`import parapet`: {statistics.median(imports) * 1000:.0f} ms. Loading 10,000 policies: {time.perf_counter() - start:.1f} s."
+    loading = f"Loading 10,000 policies: {time.perf_counter() - start:.1f} s."
+    return " ".join([importing("import parapet"), importing("from parapet import *"), loading])
 
 
 def main():

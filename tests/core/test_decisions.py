@@ -266,5 +266,5 @@ def test_shadow_policies_change_no_outcome(govern, alice, decisions):
 
 def test_importing_loads_nothing_heavy():
     heavy = {"torch", "pydantic", "structlog", "phonenumbers", "re2", "sqlalchemy", "jwt", "cryptography"}
-    code = f"import parapet, sys; print({heavy} & set(sys.modules))"
+    code = f"from parapet import *; import sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
