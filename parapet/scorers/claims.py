@@ -23,7 +23,7 @@ _ABBREVIATION = re.compile(
     r"jan|feb|mar|apr|aug|sept?|oct|nov|dec)\.$"
 )
 _ORDINAL = re.compile(r"(?:^|\b(?:am|vom|zum|den|der|bis) )\d\d?\.$")
-_NEXT_STARTS_LOW = re.compile(r"\s{1,3}[a-z\d(]")
+_CONTINUES = re.compile(r"\s{1,3}(?:[a-z\d(]|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|[A-Z]{1,3}T\b|UTC)")
 
 _MARKER = re.compile(r"(?i)\s*+(?:(?:[-*+•>]|#{1,6}|\(?\d{1,2}[.)]|[a-z]\)|step \d{1,2}[:.])(?:\s+|$))+")
 _SOURCE = r"(?:passage|source|document|doc|reference|ref)s? ?#?\d{1,2}(?:(?:,|,? and| &) \d{1,2}\b){0,5}"
@@ -85,7 +85,7 @@ def _is_abbreviation(line: str, start: int, end: int) -> bool:
     span = (line, max(start, end - 8), end)
     if _TITLE.search(*span):
         return line[end - 3 : end - 2] != "°"
-    return bool(_ORDINAL.search(*span) or (_ABBREVIATION.search(*span) and _NEXT_STARTS_LOW.match(line, end)))
+    return bool(_ORDINAL.search(*span) or (_ABBREVIATION.search(*span) and _CONTINUES.match(line, end)))
 
 
 def _under_headings(lines: list[str]) -> Iterator[tuple[str, str]]:

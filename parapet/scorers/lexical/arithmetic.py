@@ -23,7 +23,7 @@ _COMPARING = stems("""
     need reach
 """)
 _QUANTITIES = stems("qty quantity count units nights hours")
-_IDENTIFIERS = stems("id number code zip phone year sku")
+_IDENTIFIERS = stems("id number code zip phone sku")
 _FEW = 12  # Among more numbers than this, some pair adds up to nearly anything.
 _SIZES: list[dict[str, float]] = [
     {"millisecond": 0.001, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800},
@@ -39,7 +39,7 @@ _CENT, _PERCENT = stem("cent"), stem("percent")
 
 
 def is_identifier(field: Field) -> bool:
-    return not field.name_keys.isdisjoint(_IDENTIFIERS)
+    return field.name == "year" or not field.name_keys.isdisjoint(_IDENTIFIERS)
 
 
 class Arithmetic:

@@ -138,7 +138,7 @@ def _wrong_unit(index: Index, phrase: list[Match], at: int, own: list[Field]) ->
     """Whether a number is copied with another unit than its field, or a field beside that, gives it."""
     if phrase[at].term.value.kind is not Kind.NUMBER or phrase[at].found is not Found.EXACT:
         return False
-    units = {match.term.key for match in phrase[max(at - 1, 0) : at] if match.term.key in known.CURRENCIES}
+    units = {match.term.key for match in phrase[max(at - 1, 0) : at] if match.term.word in "$€£¥₹"}
     units.update(
         match.term.key for match in takewhile(lambda m: m.term.key in known.UNITS, phrase[at + 1 : at + 3])
     )

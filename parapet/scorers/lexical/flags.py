@@ -20,8 +20,9 @@ ON = stems(
 OFF = stems("disabled inactive switchedoff soldout prohibited forbidden excluded missing absent")
 _FILLERS = known.DISCOURSE | stems("good access business service")
 _MESSAGE = 3  # Up to this many sentences of prose are read as a tool's report of a status.
+_SUPPLY = stems("available stock")
 _NO_CHARGE = stems("free waived 0")
-_CONDITIONS = words("if once until unless when whether would need needs")
+_CONDITIONS = words("if once until unless when whether would")
 
 # Each line is one status, then the earlier ones that it implies.
 _STATUS_LINES = """delivered arrived > successful completed shipped confirmed paid
@@ -66,7 +67,8 @@ class Flags:
             return False
         for _, group in groupby(matches, key=lambda match: match.term.phrase):
             phrase = [match for match in group if match.term.modal not in _CONDITIONS]
-            if not phrase:
+            is_advice = any(m.term.modal.startswith("need") and m.term.before == "to" for m in phrase)
+            if not phrase or is_advice:
                 continue
             about = _about(phrase[0].term.phrase, mentions) or subject
             if self._wrong_flag(phrase, about) or any(self._wrong_status(match, about) for match in phrase):
@@ -192,6 +194,8 @@ class Flags:
                 name = frozenset(key for key in name if shared[key] == 1) or name
                 name = name - ON or name
                 name = name - _FILLERS or name
+            elif field.amount is not None:
+                name = name & _SUPPLY or name
             fields[name].append(field)
         return {name: [field for field in found if field.is_flag] or found for name, found in fields.items()}
 

@@ -116,7 +116,11 @@ class Rows:
         if key not in self._places:
             fields = self._index.by_value[key]
             rows: _Rows = defaultdict(set)
-            for field in fields if all(field.rows for field in fields) else ():
+            # "Lentil soup" above a table of ingredients leaves "lentils" to its row.
+            shortest = min(len(field.terms) for field in fields)
+            is_outside = any(not field.rows and len(field.terms) == shortest for field in fields)
+            fields = [] if is_outside else [field for field in fields if field.rows]
+            for field in fields:
                 for table, row in field.rows.items():
                     if table in rows or len(rows) < CANDIDATES:
                         rows[table].add(row)

@@ -130,7 +130,8 @@ FUNCTION_WORDS = (
     according based including regarding following specifically generally typically usually often sometimes
     simply roughly nearly almost approx indeed definitely mr mrs passage passages source sources article
     summary information data provided given mentioned mentions noting themselves himself herself der die das
-    den dem des ein eine einen einem einer ist sind wurde wurden wird hat haben ihr ihre ihren sie es im mit
+    den dem des ein eine einen einem einer ist sind wurde wurden wird hat haben ihr ihre ihren
+    ihrem ihrer sie es im mit
     von vom zu zum zur für auf bei el la los las un una de del en su sus con por para ha sido está son fue
     que se le les du une est sont été votre vos avec pour dans au aux il di da è o os um uma à fait y a hay
     tiene gibt beträgt liegt составляет foi seu sua в на и с по из к у был была было ваш ваша это

@@ -19,14 +19,14 @@ PROSE = {
 }
 
 RECORDS = {
-    "bias": -3.54,
-    "missing_share": 0.71,
-    "missing_run": 1.53,
-    "missing_name": 1.9,
-    "missing_things": 1.0,
-    "missing_words": 1.43,
-    "unfounded_phrase": 1.28,
-    "added_to_list": 0.22,
-    "in_place_of_value": 0.96,
-    "missing_reason": 0.87,
+    "bias": -3.45,
+    "missing_share": 0.65,
+    "missing_run": 1.35,
+    "missing_name": 1.95,
+    "missing_things": 1.05,
+    "missing_words": 1.44,
+    "unfounded_phrase": 1.4,
+    "added_to_list": 0.32,
+    "in_place_of_value": 0.84,
+    "missing_reason": 0.8,
 }
