@@ -47,7 +47,7 @@ __all__ = [
 
 # Where the names live, lightest first. Each loads on first use, so `parapet --help` loads none of them.
 _HOMES = {
-    "errors": "GovernanceDenied GovernanceReviewRequired ParapetError PolicyError",
+    "errors": "GovernanceDenied GovernanceReviewRequired ParapetError PolicyError ReviewError StoreError",
     "decision": "Decision",
     "principal": "Principal",
     "scanners": "Finding redact scan",

@@ -23,6 +23,7 @@ AUDIT_CONTEXT: Mapping[str, type] = {
     "sources": int,
     "shadow": dict,
     "review_id": str,
+    "review_step": str,
     "approved_by": str,
 }
 

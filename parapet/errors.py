@@ -25,6 +25,14 @@ class Refusal(ParapetError):
     """
 
 
+class StoreError(Refusal):
+    """The store cannot be read or written. At a gate, this becomes a denial."""
+
+
+class ReviewError(ParapetError):
+    """A review does not exist, or is no longer pending."""
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """One mistake in a policy folder. `line` is 0 where the whole file is at fault."""

@@ -56,10 +56,11 @@ def decisions():
 
 
 @pytest.fixture
-def govern(folder, decisions):
+def govern(folder, decisions, tmp_path):
     """Configure policies: govern(cedar, files, **options) returns the governor."""
 
     def configure(cedar, files=None, **options):
+        options.setdefault("store", f"sqlite:///{tmp_path / 'store.db'}")
         options.setdefault("on_decision", lambda *arguments: decisions.append(arguments))
         return parapet.configure(folder(cedar, files), **options)
 

@@ -8,6 +8,7 @@ import io
 import json
 import secrets
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -115,11 +116,14 @@ def run(args: argparse.Namespace) -> int:
         why = ", ".join(names[id] for id in decision.determining_policies) or "no forbid matched"
         print(f"    {label + ' gate':<12} {decision.effect.upper():<7} {resource:<24} {why}")
 
-    governor = parapet.Governor.from_policy_dir(STARTER, on_decision=show)
+    scratch = tempfile.TemporaryDirectory()  # For the held refund, so that the demo leaves nothing behind.
+    store = f"sqlite:///{scratch.name}/store.db"
+    governor = parapet.Governor.from_policy_dir(STARTER, on_decision=show, store=store)
     names |= {rule.ref.id: rule.label for rule in governor._policies.rules}
     print("A support agent, acting for alice under the starter policies.")
     print("The model is scripted and nothing leaves this process. Every decision is real.")
-    with contextlib.redirect_stderr(sys.stderr if args.audit else io.StringIO()):
+    audit = contextlib.redirect_stderr(sys.stderr if args.audit else io.StringIO())
+    with scratch, contextlib.closing(governor), audit:
         for number, (question, scene) in enumerate(SCRIPT.items(), 1):
             print(f'\n{number}. {scene.title}\n  customer   asks "{question}"')
             with governance(Principal("alice", roles="support"), governor=governor):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import types
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from parapet.decorators.signature import Args, Kwargs
-from parapet.errors import Refusal
+from parapet.errors import GovernanceReviewRequired, Refusal
 from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.governor import keeper_for
@@ -30,6 +32,8 @@ class Invocation:
     """Made where the function is called, so it belongs to that block wherever it goes on to run."""
 
     opening: Call | None = None
+    running: Call | None = None
+    """The opening of a tool call whose return the session's history must learn of."""
     refusal: Refusal | None = None
 
     def __init__(
@@ -82,6 +86,15 @@ class Invocation:
 
         return steps_async(start, Reentry(self.session))
 
+    def held(self) -> GovernanceReviewRequired | None:
+        """Ask, in place of calling, whether this call waits for a person. See `Gatekeeper.held`."""
+        opening = self._open()
+        return self.keeper.held(opening) if opening else None
+
+    async def held_async(self) -> GovernanceReviewRequired | None:
+        opening = self._open()
+        return await self.keeper.held_async(opening) if opening else None
+
     # Before the function.
 
     def _open(self) -> Call | None:
@@ -105,8 +118,13 @@ class Invocation:
         call.refusal = self.refusal
         if not is_tool:
             call.model = model_of(visible)
+            if guard.scan is not None:
+                left_out = visible.keys() - guard.scan - guard.unscanned
+                call.unscanned = {name: visible[name] for name in left_out}
         else:
             call.args = visible
+            if self.session and self.session._history:
+                call.reports_return, self.running = True, call
             if guard.lookups:
                 call.facts = ToolFacts(guard.lookups, self.arguments)
         return call
@@ -141,7 +159,7 @@ class Invocation:
         return self.guard.source and self.keeper.reads_sources
 
     def _has_output_work(self) -> bool:
-        return self._is_gated() or self._is_source()
+        return self._is_gated() or self._is_source() or self.running is not None
 
     def _closing(self, result: Any) -> Call:
         call = Call(
@@ -159,14 +177,34 @@ class Invocation:
         if self._is_gated():
             self.keeper.check(closing := self._closing(result))
             result = closing.payload
+        if self.running:
+            self.keeper.returned(self.running)
         return self._keep(result) if self.guard.source else result
 
     def _deliver_stream(self, stream: Any) -> Any:
-        return (
-            Replay(self._deliver(drain(stream)), stream)
-            if self._is_gated()
-            else self._passed_on(stream, steps)
-        )
+        if self._is_gated():
+            return Replay(self._deliver(drain(stream)), stream)
+        if self.running and isinstance(stream, types.GeneratorType):
+            stream = self._to_its_end(stream, self.running)
+        elif self.running:
+            self.keeper.returned(self.running)
+        return self._passed_on(stream, steps)
+
+    def _to_its_end(self, stream: Generator[Any, Any, Any], opening: Call) -> Generator[Any, Any, Any]:
+        """A generator has not returned until it is used up."""
+        value = yield from stream
+        self.keeper.returned(opening)
+        return value
+
+    async def _passed_on_async(self, stream: Any, drive: Callable[..., Any]) -> Any:
+        if self.running and isinstance(stream, types.GeneratorType):
+            stream = self._to_its_end(stream, self.running)
+        elif self.running and isinstance(stream, types.AsyncGeneratorType):
+            at_end = functools.partial(self.keeper.returned_async, self.running)
+            stream = steps_async(stream, Reentry(self.session), at_end=at_end)
+        elif self.running:
+            await self.keeper.returned_async(self.running)
+        return self._passed_on(stream, drive)
 
     def _passed_on(self, stream: Any, drive: Callable[..., Any]) -> Any:
         """A stream that no policy gates flows as it comes."""
@@ -180,16 +218,18 @@ class Invocation:
                 return self._awaited(result)
             if isinstance(result, AsyncIterator):
                 if not self._is_gated():
-                    return self._passed_on(result, steps_async)
+                    return await self._passed_on_async(result, steps_async)
                 return AsyncReplay(await self._deliver_async(await drain_async(result)), result)
             if is_stream(stream := result):
                 if not self._is_gated():
-                    return self._passed_on(result, steps)
+                    return await self._passed_on_async(result, steps)
                 held = await workers.gates.run_async(lambda: drain(stream))
                 return Replay(await self._deliver_async(held), stream)
         if self._is_gated():
             await self.keeper.check_async(closing := self._closing(result))
             result = closing.payload
+        if self.running:
+            await self.keeper.returned_async(self.running)
         if self._is_source() and not is_small(result):
             return await workers.gates.run_async(lambda: self._keep(result))
         return self._keep(result)

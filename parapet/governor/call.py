@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from time import perf_counter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from parapet.payload.text import Text
     from parapet.policy.load import Policies
     from parapet.policy.plan import Plan
+    from parapet.policy.slice import Verdict
 
 
 class Call:
@@ -24,6 +26,8 @@ class Call:
     # Set by the surface where they apply.
     args: Mapping[str, Any] = MappingProxyType({})
     """A tool's arguments, as policies see them."""
+    unscanned: Mapping[str, Any] = MappingProxyType({})
+    """A model call's arguments that `scan=` keeps out of the payload. An approval is bound to them too."""
     facts: ToolFacts | None = None
     sources: Sequence[Any] = ()
     """An answer's sources, beside the block's."""
@@ -34,8 +38,11 @@ class Call:
     can_alter = True
     """False for a surface that cannot hand altered text back."""
     raises = True
+    reports_return = False
+    """True for a surface that tells the gate when the tool has returned."""
 
     # Set by the gate.
+    is_preview = False
     policies: Policies | None = None
     plan: Plan | None = None
     text: Text | None = None
@@ -54,6 +61,16 @@ class Call:
         self.payload = payload
         """What crosses the gate. Afterwards, what may cross: altered, and with used-up iterators replaced."""
         self.context: dict[str, Any] = {}
-        """The values of the context keys that have been gathered."""
+        """The values of the context keys that have been gathered.
+
+        A key that a surface fills in is not gathered. With `session` or `usage`, nothing is counted for it.
+        """
         self.audit: dict[str, Any] = {}
         """What the audit record may say of them."""
+
+    def decide(self, plan: Plan, principal: Principal) -> Verdict:
+        """Ask the policies, and time them."""
+        started = perf_counter()
+        verdict = plan.decide(principal, self.context, self.requester)
+        self.evaluation_ms = (perf_counter() - started) * 1000
+        return verdict

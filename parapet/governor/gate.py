@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Mapping
-from time import perf_counter
 from typing import Any
 
 from parapet import audit
@@ -14,10 +12,13 @@ from parapet.errors import GovernanceDenied, GovernanceReviewRequired, Refusal
 from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
+from parapet.governor.holding import Holder
+from parapet.governor.passage import Ledger, Passage
+from parapet.governor.storage import Storage
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
 from parapet.policy.slice import Verdict
-from parapet.policy.vocabulary import MODEL, RESULT, TOOL, Resource
+from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL, Resource
 from parapet.principal import Principal, show_uid
 
 OnDecision = Callable[[Decision, str, Snapshot, str, Mapping[str, Any]], object]
@@ -28,20 +29,56 @@ NO_PRINCIPAL = "no principal: open governance(), and carry it into a thread with
 
 class Gatekeeper:
     def __init__(
-        self, policies: Policies | None, gatherer: Gatherer, on_decision: OnDecision | None = None
+        self,
+        policies: Policies | None,
+        gatherer: Gatherer,
+        on_decision: OnDecision | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self.policies = policies
         """Swapped whole by a reload. A call reads it once, so it meets one generation."""
         self.gatherer, self.on_decision = gatherer, on_decision
+        self.ledger = ledger or Ledger(gatherer, Holder(Storage(), gatherer))
 
     def check(self, call: Call) -> Decision:
         """Decide and audit `call`. Raises for anything but an allow, unless the call says not to."""
         return self._conclude(call, self._judge(call))
 
     async def check_async(self, call: Call) -> Decision:
-        if await self._is_slow(call):
-            return self._conclude(call, await workers.gates.run_async(functools.partial(self._judge, call)))
-        return self.check(call)
+        return self._conclude(call, await self._judge_async(call))
+
+    def held(self, call: Call) -> GovernanceReviewRequired | None:
+        """Ask ahead whether `call` waits for a person, and queue its review if it is new.
+
+        Nothing is spent or counted, and only a hold is audited. None is no permission: the call must
+        still pass `check`, as a new `Call`.
+        """
+        call.is_preview, call.raises, call.can_alter = True, True, False
+        return self._hold_of(call, self._judge(call))
+
+    async def held_async(self, call: Call) -> GovernanceReviewRequired | None:
+        call.is_preview, call.raises, call.can_alter = True, True, False
+        return self._hold_of(call, await self._judge_async(call))
+
+    def permits(self, call: Call) -> bool:
+        """For filtering a list at the approve gate. It is not audited, so it must not lead to an action."""
+        return self._judge(call).effect == "allow"
+
+    def returned(self, opening: Call) -> None:
+        """Note that the tool which `opening` allowed has returned, or withhold its result."""
+        try:
+            self.ledger.returned(opening)
+            return
+        except Exception as error:  # noqa: BLE001 - failing closed is the point
+            verdict = _failure(error)
+        closing = Call(RESULT, opening.resource, opening.session, opening.principal, None)
+        closing.policies = opening.policies
+        self._conclude(closing, verdict)
+
+    async def returned_async(self, opening: Call) -> None:
+        if self.ledger.stores_return(opening):
+            return await workers.gates.run_async(functools.partial(self.returned, opening))
+        return self.returned(opening)
 
     def gates_result(self, resource: Resource, principal: Principal) -> bool:
         """Whether any policy applies to what this tool returns."""
@@ -66,28 +103,55 @@ class Gatekeeper:
 
     async def _is_slow(self, call: Call) -> bool:
         try:
-            policies, plan, _ = self._plan(call)
+            policies, plan, principal = self._plan(call)
+            waits = self.ledger.is_slow(call, policies, plan, principal)
         except Exception:  # noqa: BLE001 - judging meets the same fault, and denies
             return False
-        return await self.gatherer.is_slow(call, policies, plan.all_keys) or plan.alters
+        return await self.gatherer.is_slow(call, policies, plan.all_keys) or plan.alters or waits
 
-    def _judge(self, call: Call) -> Verdict:
+    async def _judge_async(self, call: Call) -> Verdict:
+        if not await self._is_slow(call):
+            verdict = self._judge(call, may_hold=False)
+            if verdict.effect != "review" or not call.raises:
+                return verdict
+        return await workers.gates.run_async(functools.partial(self._judge, call))
+
+    def _judge(self, call: Call, *, may_hold: bool = True) -> Verdict:
+        """Without `may_hold`, a review is not put to the store: the call must be judged again for that."""
         try:
             policies, plan, principal = self._plan(call)
             if call.refusal:
                 raise call.refusal
+            if policies.remembers or (call.session and call.session._history):
+                self.gatherer.gather(call, policies, plan.keys - RECORDED_KEYS)
+                return self._settle(call, may_hold)
             if plan.keys:
                 self.gatherer.gather(call, policies, plan.keys)
-            started = perf_counter()
-            verdict = plan.decide(principal, call.context, call.requester)
-            call.evaluation_ms = (perf_counter() - started) * 1000
+            verdict = call.decide(plan, principal)
+            if verdict.if_approved and call.raises:
+                return self._settle(call, may_hold)
             if plan.shadows:
                 self._try_shadows(call, verdict)
-            if verdict.transforms:
+            if verdict.transforms and not call.is_preview:
                 self.gatherer.alter(call, policies, verdict.transforms)
         except Exception as error:  # noqa: BLE001 - failing closed is the point
             return _failure(error)
         return verdict
+
+    def _settle(self, call: Call, may_hold: bool) -> Verdict:
+        passage = Passage(self.ledger, call, *self._plan(call))
+        verdict = passage.settle(may_hold)
+        self._try_shadows(call, passage.judged)
+        passage.release(verdict)
+        return verdict
+
+    def _hold_of(self, call: Call, verdict: Verdict) -> GovernanceReviewRequired | None:
+        try:
+            if verdict.effect == "review":
+                self._conclude(call, verdict)
+        except GovernanceReviewRequired as held:
+            return held
+        return None
 
     def _try_shadows(self, call: Call, enforced: Verdict) -> None:
         """Note what each shadow policy would have changed, were it enforced."""
@@ -108,8 +172,6 @@ class Gatekeeper:
 
     def _conclude(self, call: Call, verdict: Verdict) -> Decision:
         policies, effect = call.policies, verdict.effect
-        if effect == "review" and call.raises:
-            call.audit["review_id"] = os.urandom(16).hex()
         decision = Decision(
             effect == "allow",
             effect,

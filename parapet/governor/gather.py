@@ -56,8 +56,8 @@ class Gatherer:
             context["model"] = call.resource.name if call.model is None else call.model
         if "facts" in keys:
             context["facts"] = guarded("a facts function", lambda: self._facts(call))
-        if "session" in keys or "usage" in keys:
-            raise Refusal("session history and budgets are not available")
+        if "session" in keys:  # It is read as the call is counted, so only a shadow policy can lack it.
+            raise Refusal("the session's history is not available")
         if "sources" in keys:
             context["sources"] = call.audit["sources"] = len(self.sources(call))
         if keys & _READS_TEXT:
@@ -102,6 +102,10 @@ class Gatherer:
         if payload is not call.payload and not call.can_alter:
             raise Refusal("a policy alters this text, and only a decorator can hand the altered text back")
         call.payload = payload
+
+    def read(self, call: Call) -> None:
+        """Make the payload safe to read again: a replay takes the place of each iterator in it."""
+        self._text(call)
 
     def warm(self, policies: Policies, keys: frozenset[str]) -> None:
         for backend, served in ((policies.scanners, SCANNER_KEYS), (self._scorers, SCORER_KEYS)):

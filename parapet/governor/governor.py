@@ -17,6 +17,10 @@ from parapet.errors import PolicyError
 from parapet.governor import declared, surface
 from parapet.governor.gate import Gatekeeper, OnDecision
 from parapet.governor.gather import Gatherer
+from parapet.governor.holding import Holder
+from parapet.governor.passage import Ledger
+from parapet.governor.reviews import Reviews
+from parapet.governor.storage import Storage
 from parapet.governor.tool_facts import FactsOption
 from parapet.governor.watch import Watcher
 from parapet.locks import ForkSafeLock
@@ -27,6 +31,7 @@ from parapet.principal import Principal
 from parapet.scanners import Scanner
 from parapet.scorers import GroundednessScorer, Grounding, Judge, Scorers
 from parapet.session.block import Session
+from parapet.store.review import ReviewStore
 
 Who = Principal | str | None
 
@@ -39,6 +44,13 @@ class Options(TypedDict, total=False):
     scanners: Sequence[Scanner]
     transforms: Mapping[str, Callable[[str], str]] | None
     check_timeout: float
+    store: str | None
+    store_timeout: float
+    session_ttl: float | None
+    review_ttl: float
+    review_key: str | bytes | None
+    review_store: ReviewStore | None
+    max_pending_reviews: int
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -69,6 +81,13 @@ class Governor:
         scanners: Sequence[Scanner] = (),
         transforms: Mapping[str, Callable[[str], str]] | None = None,
         check_timeout: float = 30.0,
+        store: str | None = None,
+        store_timeout: float = 5.0,
+        session_ttl: float | None = None,
+        review_ttl: float = 86400,
+        review_key: str | bytes | None = None,
+        review_store: ReviewStore | None = None,
+        max_pending_reviews: int = 50,
     ) -> None:
         """Use `from_policy_dir`."""
         transforms = dict(transforms or {})
@@ -83,9 +102,17 @@ class Governor:
         self._backends = Backends(
             Scorers(groundedness=groundedness, judge=judge), injection, scanners, transforms
         )
-        self._keeper = Gatekeeper(
-            None, Gatherer(self._backends.scorers, transforms, check_timeout), on_decision
+        gatherer = Gatherer(self._backends.scorers, transforms, check_timeout)
+        holder = Holder(
+            Storage(store, store_timeout),
+            gatherer,
+            store=review_store,
+            key=review_key,
+            ttl=review_ttl,
+            max_pending=max_pending_reviews,
         )
+        self._keeper = Gatekeeper(None, gatherer, on_decision, Ledger(gatherer, holder, session_ttl))
+        self.reviews = Reviews(self._keeper)
         self._reloading = ForkSafeLock()
         self._watcher: Watcher | None = None
         self._install(read(), generation=1)
@@ -129,7 +156,8 @@ class Governor:
         self._keeper.gatherer.warm(self._policies, self._policies.keys)
 
     def close(self) -> None:
-        """Stop watching the folder. The policies stay in force."""
+        """Stop watching the folder, and close the store's connections. The policies stay in force."""
+        self._keeper.ledger.storage.close()
         if self._watcher:
             self._watcher.stop()
 

@@ -10,6 +10,7 @@ from cedarpy import pst
 
 from parapet.errors import Problem
 from parapet.policy.analysis import Place
+from parapet.policy.checks import Budget
 from parapet.policy.rule import Rule
 from parapet.policy.uses import How, Use
 from parapet.policy.values import MAX_VALUE_DEPTH
@@ -40,7 +41,7 @@ class Known(NamedTuple):
     """The names that this folder and its governor declare."""
 
     transforms: Collection[str]
-    budgets: Collection[str]
+    budgets: Mapping[str, Budget]
     members: Mapping[Path, Collection[str]]
     """What each of the built-in sets can contain."""
 
@@ -49,6 +50,7 @@ def lint(rule: Rule, known: Known) -> list[Problem]:
     found = [*_annotations(rule, known), *_entities(rule), *rule.uses.mistakes.items()]
     for use in rule.uses.values:
         found += _use(use, known)
+    found += _budgets(rule, known)
     # A misspelt name also makes a policy unreachable, which would be noise.
     return [rule.problem(message, hint) for message, hint in dict(found or _reach(rule)).items()]
 
@@ -127,6 +129,18 @@ def _use(use: Use, known: Known) -> Iterator[tuple[str, str]]:
     elif how is How.PRESENT and path[:2] not in OPEN_RECORDS and (len(path) == 2 or path[:-1] in TYPES):
         siblings = [str(other[-1]) for other in TYPES if other[:-1] == path[:-1] and other[-1] is not EACH]
         yield f"unknown key {show_path(path)}", suggest(str(path[-1]), siblings)
+
+
+def _budgets(rule: Rule, known: Known) -> Iterator[tuple[str, str]]:
+    for name in sorted(rule.uses.fields("usage") & known.budgets.keys()):
+        if rule.only_tool not in (None, counted := known.budgets[name].tool):
+            yield (
+                f'the budget "{name}" does not count the tool "{rule.only_tool}"',
+                f'it can be read only at the tool "{counted}"',
+            )
+    for use in rule.uses.values:
+        if use.how is How.WHOLE and use.path in (("context", "session"), ("context", "usage")):
+            yield f"{show_path(use.path)} cannot be compared as a whole", "read its fields"
 
 
 def _reach(rule: Rule) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from parapet.errors import MissingExtra, PolicyError, PolicyRef, Problem
 from parapet.policy.checks import Checks, line_of_key, read_checks
@@ -15,7 +15,7 @@ from parapet.policy.plan import Planner
 from parapet.policy.rule import Rule
 from parapet.policy.stack import on_big_stack
 from parapet.policy.syntax import parse_file
-from parapet.policy.vocabulary import SCANNER_KEYS, SCORER_KEYS, Path
+from parapet.policy.vocabulary import RECORDED_KEYS, SCANNER_KEYS, SCORER_KEYS, Path
 from parapet.scanners import BadPattern, Scanner, Scanners
 from parapet.scorers import Scorers
 
@@ -32,6 +32,13 @@ class Backends:
     transforms: Collection[str] = ()
 
 
+class Recorded(NamedTuple):
+    """The fields of `context.session` and `context.usage` that some policies read."""
+
+    session: frozenset[str]
+    budgets: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Policies:
     """One generation of a policy folder. It never changes: a reload makes another."""
@@ -45,6 +52,11 @@ class Policies:
     keys: frozenset[str]
     """Every context key that some policy reads."""
     planner: Planner
+    remembers: bool
+    """Whether any policy reads history or a budget."""
+    read: Recorded
+    enforced: Recorded
+    """The same, without the shadow policies."""
 
 
 def load(files: Files, backends: Backends, *, origin: str, generation: int = 1) -> Policies:
@@ -78,7 +90,23 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
         raise PolicyError(*sorted(problems, key=lambda problem: (problem.file, problem.line)))
     keys = frozenset(key for rule in rules for key in rule.uses.keys)
     return Policies(
-        generation, digest_of(files), rules, entities, checks, scanners, keys, Planner(rules, entities)
+        generation,
+        digest_of(files),
+        rules,
+        entities,
+        checks,
+        scanners,
+        keys,
+        Planner(rules, entities),
+        remembers=not keys.isdisjoint(RECORDED_KEYS),
+        read=_recorded(rules),
+        enforced=_recorded([rule for rule in rules if not rule.is_shadow]),
+    )
+
+
+def _recorded(rules: Sequence[Rule]) -> Recorded:
+    return Recorded(
+        *(frozenset(name for rule in rules for name in rule.uses.fields(key)) for key in ("session", "usage"))
     )
 
 

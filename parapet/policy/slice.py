@@ -50,6 +50,8 @@ class Verdict:
     errors: tuple[str, ...] = ()
     failed: tuple[Rule, ...] = ()
     """The policies that could not be evaluated."""
+    if_approved: Verdict | None = None
+    """For a review: the permits and alters that apply once a person has approved."""
     ids: tuple[str, ...] = field(init=False)
     names: tuple[str, ...] = field(init=False)
     """The `@id`s of the policies that determined it or failed."""
@@ -107,10 +109,10 @@ class Slice:
             return self._errors(errors + alter_errors, [] if allowed else matched)
         if allowed:
             return Verdict("allow", PERMITTED, tuple(_in_order(matched + alters)))
-        if matched and all(rule.is_review for rule in matched) and ask("permits")[0]:
-            return Verdict(
-                "review", "review required: " + ", ".join(rule.label for rule in matched), tuple(matched)
-            )
+        if matched and all(rule.is_review for rule in matched) and (permits := ask("permits")[1]):
+            reason = "review required: " + ", ".join(rule.label for rule in matched)
+            approved = Verdict("allow", PERMITTED, tuple(_in_order(permits + alters)))
+            return Verdict("review", reason, tuple(matched), if_approved=approved)
         return Verdict("deny", DENIED, tuple(matched))
 
     def _request(

@@ -31,6 +31,7 @@ PRINCIPAL_ATTRIBUTES = ("id", "tenant", "scopes", "claims")
 SCANNER_KEYS = frozenset({"pii", "secrets", "patterns", "injection"})
 SCORER_KEYS = frozenset({"groundedness", "judge"})
 TEXT_KEYS = SCANNER_KEYS | {"media", "chars"}
+RECORDED_KEYS = frozenset({"session", "usage"})
 
 _TYPES = {
     BOOL: "context.injection context.media context.groundedness.failed context.judge.failed",

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from parapet.principal import Principal, as_principal
 from parapet.session.carry import carried
+from parapet.session.held import HeldCall
+from parapet.session.history import History, checked_session, history_for
 from parapet.session.sources import Sources
 
 if TYPE_CHECKING:
@@ -31,6 +33,15 @@ class Session:
         self._governor: Governor | None = opener._governor or (outer._governor if outer else None)
         self._facts: Mapping[str, Any] = {**(outer._facts if outer else {}), **opener._facts}
         self._sources: Sources = outer._sources if outer else Sources()
+        self._held: dict[str, HeldCall] = outer._held if outer else {}
+        self._history: History | None = history_for(
+            opener._session, self.principal, outer._history if outer else None
+        )
+
+    @property
+    def held(self) -> list[HeldCall]:
+        """The calls that were held for review, each once and in order. Nested blocks share the list."""
+        return list(self._held.values())
 
     def add_sources(self, *sources: Any) -> None:
         """Let this block's answers rely on these: strings, or anything that a tool could return."""
@@ -56,8 +67,9 @@ class Session:
 class governance:
     """Decide the calls inside a `with` or `async with` block as `principal`, a `Principal` or an id.
 
-    `governor` replaces the configured one, and `facts` become `context.facts`. A nested block changes
-    the principal and inherits the rest.
+    `governor` replaces the configured one, and `facts` become `context.facts`. `session=True` keeps
+    `context.session` in memory for this block, and `session="<id>"` keeps it in the store, under this
+    principal. A nested block changes the principal and inherits the rest.
     """
 
     def __init__(
@@ -69,7 +81,7 @@ class governance:
         facts: Mapping[str, Any] | None = None,
     ) -> None:
         self._principal = as_principal(principal)
-        self._governor, self._session, self._facts = governor, session, dict(facts or {})
+        self._governor, self._session, self._facts = governor, checked_session(session), dict(facts or {})
 
     def __enter__(self) -> Session:
         session = Session(self, current.get())

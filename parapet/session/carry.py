@@ -50,7 +50,10 @@ def steps(stream: Iterator[Any], block: Block, tap: Tap = None) -> Generator[Any
 
 
 async def steps_async(
-    stream: AsyncIterator[Any] | Callable[[], Awaitable[AsyncIterator[Any]]], block: Block, tap: Tap = None
+    stream: AsyncIterator[Any] | Callable[[], Awaitable[AsyncIterator[Any]]],
+    block: Block,
+    tap: Tap = None,
+    at_end: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncGenerator[Any, Any]:
     """`stream` may be a coroutine function that makes it: an async generator cannot `yield from`."""
     with block:
@@ -63,6 +66,8 @@ async def steps_async(
                     inner.athrow(thrown) if thrown else anext(inner) if sent is None else inner.asend(sent)
                 )
         except StopAsyncIteration:
+            if at_end:
+                await at_end()
             return
         if tap:
             tap(item)

@@ -1,0 +1,139 @@
+"""`governor.reviews`: listing, answering and waiting for held calls."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeVar
+
+from parapet import audit
+from parapet.errors import Refusal, ReviewError
+from parapet.governor import workers
+from parapet.governor.call import Call
+from parapet.governor.gate import Gatekeeper
+from parapet.governor.holding import log_step
+from parapet.policy.vocabulary import APPROVE, SELF_APPROVE, Resource
+from parapet.principal import Principal, as_principal
+from parapet.store.review import Review, ReviewStore, Status
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+
+
+class Reviews:
+    """Whatever takes `by` passes the `approve` gate, and raises `GovernanceDenied` if it is refused.
+
+    An unknown or already answered review raises `ReviewError`, and a store that fails `StoreError`.
+    """
+
+    def __init__(self, keeper: Gatekeeper) -> None:
+        self._keeper = keeper
+
+    def pending(self, *, by: Principal | str) -> list[Review]:
+        """The reviews that `by` may answer, oldest first."""
+        who = as_principal(by)
+        waiting = self._ask(lambda store: store.pending(who.tenant))
+        reviews = [review for review in waiting if self._keeper.permits(_call(review, who, "list"))]
+        audit.log("info", "review", {"step": "listed", "by": who.uid, "count": len(reviews)})
+        return reviews
+
+    def get(self, review_id: str, *, by: Principal | str) -> Review:
+        return self._gated(review_id, as_principal(by), "show")
+
+    def approve(self, review_id: str, *, by: Principal | str) -> Review:
+        """Let the held call run once, when its principal repeats it."""
+        return self._answer(review_id, as_principal(by), "approve", "approved")
+
+    def reject(self, review_id: str, *, by: Principal | str) -> Review:
+        """Deny the held call, and respellings of it, until the review expires."""
+        return self._answer(review_id, as_principal(by), "reject", "rejected")
+
+    def wait(self, review_id: str, timeout: float | None = None) -> Status:
+        """The status once it is not `pending`, or after `timeout` seconds. With 0, the status now."""
+        for pause in _pauses(timeout):
+            time.sleep(pause)
+            if (status := self._find(review_id).status) != "pending":
+                return status
+        return "pending"
+
+    async def pending_async(self, *, by: Principal | str) -> list[Review]:
+        return await workers.gates.run_async(functools.partial(self.pending, by=by))
+
+    async def get_async(self, review_id: str, *, by: Principal | str) -> Review:
+        return await workers.gates.run_async(functools.partial(self.get, review_id, by=by))
+
+    async def approve_async(self, review_id: str, *, by: Principal | str) -> Review:
+        return await workers.gates.run_async(functools.partial(self.approve, review_id, by=by))
+
+    async def reject_async(self, review_id: str, *, by: Principal | str) -> Review:
+        return await workers.gates.run_async(functools.partial(self.reject, review_id, by=by))
+
+    async def wait_async(self, review_id: str, timeout: float | None = None) -> Status:
+        for pause in _pauses(timeout):
+            await _sleep(pause)
+            if (status := await workers.gates.run_async(lambda: self.wait(review_id, 0))) != "pending":
+                return status
+        return "pending"
+
+    def _answer(
+        self, review_id: str, by: Principal, step: str, status: Literal["approved", "rejected"]
+    ) -> Review:
+        self._gated(review_id, by, step)
+        if (review := self._ask(lambda store: store.answer(review_id, status, by))) is None:
+            raise ReviewError(f"the review is not pending: it is {self._find(review_id).status}")
+        log_step(status, review, by)
+        return review
+
+    def _gated(self, review_id: str, by: Principal, step: str) -> Review:
+        review = self._find(review_id)
+        self._keeper.check(_call(review, by, step))
+        return review
+
+    def _find(self, review_id: str) -> Review:
+        if not isinstance(review_id, str):
+            raise TypeError("a review's id must be a string")
+        if (review := self._ask(lambda store: store.get(review_id))) is None:
+            raise ReviewError("there is no review with this id")
+        return review
+
+    def _ask(self, question: Callable[[ReviewStore], T]) -> T:
+        holder = self._keeper.ledger.holder
+        return holder.storage.within(functools.partial(question, holder.store))
+
+
+def _call(review: Review, by: Principal, step: str) -> Call:
+    subject, requester = review.subject, review.subject.requester
+    gate = SELF_APPROVE if by.uid == requester.uid else APPROVE
+    call = Call(gate, Resource(subject.kind, subject.name, frozenset(subject.labels)), None, by, None)
+    call.requester = requester
+    call.context |= {"requester": requester.uid, "held_by": review.held_by}
+    call.audit |= {"review_id": review.id, "review_step": step}
+    if by.tenant != requester.tenant:
+        call.refusal = Refusal("the review belongs to another tenant")
+    return call
+
+
+def _pauses(timeout: float | None) -> Iterator[float]:
+    """How long to sleep before each look."""
+    if timeout is not None and not timeout >= 0:
+        raise ValueError("timeout must be a number of seconds that is not negative, or None")
+    deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), _FIRST_PAUSE
+    yield 0
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(pause, left)
+        pause = min(pause * 2, _LONGEST_PAUSE)
+
+
+async def _sleep(seconds: float) -> None:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        import anyio  # Trio.
+
+        return await anyio.sleep(seconds)
+    return await asyncio.sleep(seconds)

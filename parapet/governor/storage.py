@@ -1,0 +1,73 @@
+"""A governor's way to its store: opened on first need, and never waited for beyond a time limit."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from parapet.errors import Refusal, StoreError
+from parapet.governor import workers
+from parapet.governor.gather import guarded
+from parapet.lazy import load_once
+from parapet.store import location
+
+if TYPE_CHECKING:
+    from parapet.store.database import Database, Transaction
+
+T = TypeVar("T")
+
+MAX_SECONDS = 100 * 365 * 86400
+_GRACE_SECONDS = 0.5
+"""Lets a commit that began in time finish, and the database name its own fault."""
+
+# Apart from the checks' threads, so that a hung store cannot starve the calls that do not use it.
+_workers = workers.Workers("parapet-store", most=64)
+
+
+def seconds(value: float, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= MAX_SECONDS:
+        raise ValueError(f"{name} must be a positive number of seconds, up to 100 years")
+    return value
+
+
+class Storage:
+    def __init__(self, url: str | None = None, timeout: float = 5.0) -> None:
+        self.url, self.timeout = location.resolve(url), seconds(timeout, "store_timeout")
+        self._opened: Database | None = None
+        self.database = load_once(self._open)
+
+    def deadline(self) -> float:
+        """When work that starts now must be done. Importing SQLAlchemy is not the store's time."""
+        self.database()
+        return time.monotonic() + self.timeout
+
+    def transact(self, work: Callable[[Transaction], T], locks: Sequence[str], deadline: float) -> T:
+        return self.within(lambda: self.database().run(work, locks=locks, deadline=deadline), deadline)
+
+    def within(self, work: Callable[[], T], deadline: float = math.inf) -> T:
+        """Wait for `work` on another thread: no setting of a driver bounds every way to hang."""
+        left = min(deadline - time.monotonic(), self.timeout)
+        if left > 0:
+            future = _workers.submit(lambda: guarded("the store", work))
+            try:
+                return future.result(left + _GRACE_SECONDS)
+            except TimeoutError:
+                pass
+            finally:
+                future.cancel()
+        raise StoreError(f"the store timed out after {self.timeout:g} s")
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def _open(self) -> Database:
+        from parapet.store.database import Database
+
+        try:
+            self._opened = guarded("it", lambda: Database(self.url, timeout=self.timeout))
+        except Refusal as refusal:
+            raise StoreError(f"the store's URL cannot be used: {refusal}") from None
+        return self._opened

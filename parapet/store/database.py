@@ -1,0 +1,130 @@
+"""Transactions on either database: locked, within a time limit, and with faults that quote nothing."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from parapet.errors import StoreError
+from parapet.store import location, schema
+from parapet.store.postgres import Postgres
+from parapet.store.sqlite import Sqlite
+
+T = TypeVar("T")
+
+# A write adds at most a few rows, so pruning keeps up, and no one call pays for a backlog.
+PRUNE_EVERY_WRITES = 20
+PRUNE_EVERY_SECONDS = 60
+PRUNE_ROWS = 200
+
+
+class Transaction(NamedTuple):
+    connection: sa.Connection
+    now: int
+    """Microseconds since 1970, read once the locks were held."""
+
+
+class Database:
+    """One store. It is opened, and created or migrated, by its first transaction.
+
+    `tables` are more tables to keep in it. Those with an `expires` column are pruned with the rest.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, timeout: float = 5.0, tables: Sequence[sa.Table] = ()
+    ) -> None:
+        url = location.resolve(url)
+        file = location.sqlite_file(url)
+        self._backend = Sqlite(file, timeout) if file else Postgres(url, timeout)
+        self._timeout, self._more = timeout, tables
+        self._pruning = [_pruning(table) for table in (*schema.TABLES, *tables) if "expires" in table.c]
+        self._is_prepared = False
+        self._writes, self._prune_at = 0, 0.0
+        self._thread = threading.local()
+
+    def run(
+        self, work: Callable[[Transaction], T], *, locks: Sequence[str] = (), deadline: float | None = None
+    ) -> T:
+        """Do `work` in a transaction, or raise `StoreError`. Past the monotonic `deadline` it is undone.
+
+        Work that writes must name `locks`: transactions that share a name run one after the other.
+        A `run` inside another joins its transaction.
+        """
+        if outer := getattr(self._thread, "transaction", None):
+            if locks:
+                self._backend.lock(outer.connection, locks)
+            return work(outer)
+        deadline = deadline or time.monotonic() + self._timeout
+        try:
+            self._prepare(deadline)
+            return self._transact(work, locks, deadline)
+        except sa.exc.DBAPIError as error:
+            fault = self._backend.fault(error.orig) or f"failed with {type(error.orig).__name__}"
+        except sa.exc.TimeoutError:
+            fault = "is busy"
+        except (sa.exc.SQLAlchemyError, OSError) as error:
+            fault = f"cannot be used ({type(error).__name__})"
+        raise StoreError(f"the store {fault}")  # Out here, since a driver's error may quote a row.
+
+    def prune(self) -> int:
+        """Delete all that has expired, and return the number of rows. Writes do this too, bit by bit."""
+        total = 0
+        while deleted := self.run(self._prune, locks=["prune"]):
+            total += deleted
+        return total
+
+    def review_key(self) -> bytes:
+        query = sa.select(schema.about.c.review_key)
+        return bytes.fromhex(self.run(lambda tx: tx.connection.execute(query).scalar_one()))
+
+    def close(self) -> None:
+        """Close the connections. The next transaction opens another."""
+        self._backend.close()
+
+    def _prepare(self, deadline: float) -> None:
+        if not self._is_prepared:
+            with self._backend.begin(["schema"], deadline) as connection:
+                schema.prepare(connection, self._more)
+                connection.commit()
+            self._is_prepared = True
+
+    def _transact(self, work: Callable[[Transaction], T], locks: Sequence[str], deadline: float) -> T:
+        with self._backend.begin(locks, deadline) as connection:
+            now, version = self._backend.clock_and_version(connection)
+            schema.require_current(version)  # A newer release may have migrated it since it was opened.
+            self._thread.transaction = transaction = Transaction(connection, now)
+            try:
+                result = work(transaction)
+            finally:
+                self._thread.transaction = None
+            if locks and work != self._prune and self._is_due_for_pruning():
+                self._prune(transaction)  # Last, and it waits for no row, so it cannot deadlock.
+            if time.monotonic() > deadline:
+                raise StoreError(f"the store timed out after {self._timeout:g} s")
+            connection.commit()
+            return result
+
+    def _is_due_for_pruning(self) -> bool:
+        self._writes += 1
+        if self._writes < PRUNE_EVERY_WRITES and time.monotonic() < self._prune_at:
+            return False
+        self._writes, self._prune_at = 0, time.monotonic() + PRUNE_EVERY_SECONDS
+        return True
+
+    def _prune(self, tx: Transaction) -> int:
+        return sum(tx.connection.execute(delete, {"now": tx.now}).rowcount for delete in self._pruning)
+
+
+def _pruning(table: sa.Table) -> sa.Delete:
+    expired = (
+        sa.select(*table.primary_key)
+        .where(table.c.expires <= sa.bindparam("now"))
+        .order_by(table.c.expires)
+        .limit(sa.literal_column(str(PRUNE_ROWS)))  # As a parameter, it would hide from the planner.
+        .with_for_update(skip_locked=True)
+    )
+    return table.delete().where(sa.tuple_(*table.primary_key).in_(expired))

@@ -1,0 +1,35 @@
+"""Where a store is. Checking a URL opens nothing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from parapet.lazy import require_extra
+
+FOLDER = ".parapet"
+SQLITE = "sqlite:///"
+DEFAULT = f"{SQLITE}{FOLDER}/store.db"
+
+_POSTGRES = ("postgresql", "postgres", "postgresql+psycopg")
+
+
+def resolve(url: str | None) -> str:
+    """`url` in full, so that a later change of directory cannot lead to another, empty store."""
+    url = DEFAULT if url is None else url
+    if not isinstance(url, str):
+        raise TypeError('a store is named by a URL, such as "sqlite:///parapet.db"')
+    scheme, separator, rest = url.partition("://")
+    if separator and scheme in _POSTGRES:
+        require_extra("postgres", "psycopg", needed_by="a PostgreSQL store")
+        return f"postgresql+psycopg://{rest}"
+    path = url.removeprefix(SQLITE)
+    # The URL is never quoted: it may hold a password.
+    if path in (url, "", ":memory:") or "?" in path:
+        raise ValueError(
+            'a store is "sqlite:///<file>", with no options, or "postgresql://<user>@<host>/<db>"'
+        )
+    return f"{SQLITE}{Path(path).absolute()}"
+
+
+def sqlite_file(url: str) -> Path | None:
+    return Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None

@@ -1,0 +1,88 @@
+"""PostgreSQL: a pool of connections, with an advisory lock for each thing that is counted."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from parapet.store import schema
+
+_FAULTS = {
+    "25006": "is read-only",
+    "42501": "does not grant this user the access it needs",
+    "53100": "is full",
+    "57014": "is locked by another process, or too slow",
+}
+_CLOCK_AND_VERSION = (
+    f"SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint, version FROM {schema.about.name}"
+)
+
+
+class Postgres:
+    def __init__(self, url: str, seconds: float) -> None:
+        self._milliseconds = math.ceil(seconds * 1000)
+        self._pid = os.getpid()
+        parsed = sa.make_url(url)
+        # These free a thread from a server that has gone silent. The caller has stopped waiting by then.
+        limits = {
+            "connect_timeout": math.ceil(seconds),
+            "tcp_user_timeout": self._milliseconds,
+            "keepalives_idle": math.ceil(seconds),
+        }
+        self._engine = sa.create_engine(
+            parsed,
+            connect_args={name: value for name, value in limits.items() if name not in parsed.query},
+            # Whatever the server's default: a read must see all that was committed before its lock.
+            isolation_level="READ COMMITTED",
+            pool_timeout=seconds,
+            hide_parameters=True,
+        )
+        sa.event.listen(self._engine, "connect", self._set_limits)
+
+    @contextlib.contextmanager
+    def begin(self, locks: Sequence[str], deadline: float) -> Iterator[sa.Connection]:
+        if self._pid != os.getpid():  # After a fork, the pooled connections are the parent's.
+            self._engine.dispose(close=False)
+            self._pid = os.getpid()
+        with self._engine.connect() as connection:
+            try:
+                self.lock(connection, locks)
+            except sa.exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                connection.rollback()  # The server has restarted since this connection was pooled.
+                self.lock(connection, locks)
+            yield connection
+
+    def lock(self, connection: sa.Connection, locks: Sequence[str]) -> None:
+        """Held until the transaction ends. Taken in one order, so that two callers cannot deadlock."""
+        numbers = sorted(
+            int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in locks
+        )
+        calls = ", ".join(["pg_advisory_xact_lock(%s::bigint)"] * len(numbers))
+        connection.exec_driver_sql(f"SELECT {calls or 1}", tuple(numbers))
+
+    def clock_and_version(self, connection: sa.Connection) -> tuple[int, object]:
+        now, version = connection.exec_driver_sql(_CLOCK_AND_VERSION).first() or (0, None)
+        return now, version
+
+    def fault(self, error: BaseException | None) -> str | None:
+        state = getattr(error, "sqlstate", None) or "08"
+        if state.startswith(("08", "28", "57P")):
+            return "is unreachable, or refused the login"
+        return _FAULTS.get(state, f"failed with SQLSTATE {state}")
+
+    def close(self) -> None:
+        self._engine.dispose(close=self._pid == os.getpid())
+
+    def _set_limits(self, connection: Any, _: object) -> None:
+        # The second frees the locks of a client that has frozen.
+        for setting in ("statement_timeout", "idle_in_transaction_session_timeout"):
+            connection.execute(f"SET {setting} = {self._milliseconds}")
+        connection.commit()

@@ -1,0 +1,110 @@
+"""A review, and what any place that keeps reviews must do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+from parapet.principal import Principal
+
+Status = Literal["pending", "approved", "rejected", "used", "superseded", "expired"]
+
+
+def _identity(who: Principal) -> dict[str, Any]:
+    return {name: getattr(who, name) for name in ("id", "tenant", "roles", "groups", "groups_known")}
+
+
+def as_requester(principal: Principal) -> Principal:
+    """`principal` as a review keeps it: without scopes or claims."""
+    return Principal(**_identity(principal))
+
+
+class HoldingRule(NamedTuple):
+    """A policy that held a call: its `@id`, its `@review_reason`, and a hash of its text."""
+
+    name: str
+    reason: str
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """Who was held, calling what, and by which rules. It holds no content, and no claims."""
+
+    requester: Principal
+    kind: str
+    """`Tool`, `Model` or `Answer`."""
+    name: str
+    labels: tuple[str, ...]
+    rules: tuple[HoldingRule, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "requester": _identity(self.requester),
+            "kind": self.kind,
+            "name": self.name,
+            "labels": self.labels,
+            "rules": [rule._asdict() for rule in self.rules],
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        rules = tuple(HoldingRule(**rule) for rule in data["rules"])
+        return cls(Principal(**data["requester"]), data["kind"], data["name"], tuple(data["labels"]), rules)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A held call, as it is put to a `ReviewStore`."""
+
+    subject: Subject
+    exact: str
+    """A keyed hash of the principal, the resource and every argument. An approval is bound to it."""
+    loose: str
+    """The same, blind to spelling. A rejection is bound to it."""
+    arguments: Mapping[str, str] | None = field(repr=False)
+    ttl: float
+    max_pending: int
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """A held call, as an approver sees it."""
+
+    id: str
+    status: Status
+    subject: Subject
+    created: datetime
+    expires: datetime
+    answered_by: str | None = None
+    """The uid of whoever approved or rejected it."""
+    arguments: Mapping[str, str] | None = field(default=None, repr=False)
+    """A pending tool call's arguments, each whole, as a literal, with secrets redacted."""
+
+    @property
+    def held_by(self) -> tuple[str, ...]:
+        return tuple(rule.name for rule in self.subject.rules)
+
+
+class ReviewStore(Protocol):
+    """Each method is atomic, and raises `Refusal` with a content-free cause where it cannot answer."""
+
+    def submit(self, request: Request, *, spend: bool) -> tuple[Review, bool]:
+        """The review that settles this call, and whether it is new. The first of these that exists:
+
+        1. A pending review of exactly this call.
+        2. An approval of exactly this call that covers all its rules. With `spend` it comes back `used`,
+           to one caller only. One that does not cover them becomes `superseded`.
+        3. An unexpired rejection of loosely this call.
+        4. A new review, unless the requester has `max_pending` already.
+        """
+
+    def get(self, review_id: str) -> Review | None: ...
+
+    def pending(self, tenant: str) -> list[Review]:
+        """One tenant's, oldest first."""
+
+    def answer(self, review_id: str, status: Literal["approved", "rejected"], by: Principal) -> Review | None:
+        """Answer a review and erase its arguments. None, with nothing changed, if it is not pending."""

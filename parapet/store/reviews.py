@@ -1,0 +1,138 @@
+"""Reviews, kept in the database."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import secrets
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from parapet.errors import Refusal
+from parapet.principal import Principal
+from parapet.store.database import Database, Transaction
+from parapet.store.review import Request, Review, Status, Subject
+from parapet.store.schema import MICROSECONDS, arguments, key_of, reviews
+
+KEPT_AFTER_END = 7 * 86400 * MICROSECONDS
+"""How long a review's status can still be asked for."""
+
+_ID = re.compile(r"[0-9a-f]{32}")
+_OPEN = ("pending", "approved")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_WITH_ARGUMENTS = sa.select(reviews, arguments.c.shown).outerjoin(
+    arguments, arguments.c.review == reviews.c.id
+)
+
+
+class SqlReviews:
+    """A `ReviewStore`. Every change to a review is made under its requester's lock."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def submit(self, request: Request, *, spend: bool) -> tuple[Review, bool]:
+        def submit(tx: Transaction) -> tuple[Review, bool]:
+            review = _standing(tx, request, spend)
+            return (review, False) if review else (_create(tx, request), True)
+
+        return self._database.run(submit, locks=[_key(request.subject.requester)])
+
+    def get(self, review_id: str) -> Review | None:
+        if not _ID.fullmatch(review_id):
+            return None
+        return next(iter(self._database.run(lambda tx: _find(tx, reviews.c.id == review_id))), None)
+
+    def pending(self, tenant: str) -> list[Review]:
+        return self._database.run(lambda tx: _find(tx, reviews.c.tenant == key_of(tenant), _is_pending(tx)))
+
+    def answer(self, review_id: str, status: Literal["approved", "rejected"], by: Principal) -> Review | None:
+        def answer(tx: Transaction) -> Review | None:
+            update = reviews.update().where(reviews.c.id == review_id, _is_pending(tx))
+            if not tx.connection.execute(update.values(status=status, answered_by=by.uid)).rowcount:
+                return None
+            tx.connection.execute(arguments.delete().where(arguments.c.review == review_id))
+            return self.get(review_id)
+
+        review = self.get(review_id)
+        return review and self._database.run(answer, locks=[_key(review.subject.requester)])
+
+
+def _key(requester: Principal) -> str:
+    return key_of("reviews", requester.tenant, requester.id)
+
+
+def _is_pending(tx: Transaction) -> sa.ColumnElement[bool]:
+    return sa.and_(reviews.c.status == "pending", reviews.c.ends > tx.now)
+
+
+def _standing(tx: Transaction, request: Request, spend: bool) -> Review | None:
+    alike = (
+        reviews.c.loose == request.loose,
+        reviews.c.requester == _key(request.subject.requester),
+        reviews.c.ends > tx.now,
+    )
+    for review in _find(tx, *alike, reviews.c.status.in_(_OPEN), reviews.c.exact == request.exact):
+        if review.status == "pending":
+            return review
+        if {rule.digest for rule in request.subject.rules} <= {rule.digest for rule in review.subject.rules}:
+            return _move(tx, review, "used") if spend else review
+        _move(tx, review, "superseded")
+    return next(iter(_find(tx, *alike, reviews.c.status == "rejected")), None)
+
+
+def _create(tx: Transaction, request: Request) -> Review:
+    requester = request.subject.requester
+    waiting = sa.select(sa.func.count()).where(reviews.c.requester == _key(requester), _is_pending(tx))
+    if tx.connection.execute(waiting).scalar_one() >= request.max_pending:
+        raise Refusal(
+            f"this principal already has {request.max_pending} calls waiting for review; "
+            "do not retry until some are answered"
+        )
+    id, ends = secrets.token_hex(16), tx.now + round(request.ttl * MICROSECONDS)
+    row = {
+        "id": id,
+        "tenant": key_of(requester.tenant),
+        "requester": _key(requester),
+        "exact": request.exact,
+        "loose": request.loose,
+        "status": "pending",
+        "subject": request.subject.to_json(),
+        "created": tx.now,
+        "ends": ends,
+        "expires": ends + KEPT_AFTER_END,
+    }
+    tx.connection.execute(reviews.insert(), row)
+    if request.arguments is not None:
+        shown = dict(request.arguments)
+        tx.connection.execute(arguments.insert(), {"review": id, "shown": shown, "expires": ends})
+    return Review(id, "pending", request.subject, _time(tx.now), _time(ends), None, request.arguments)
+
+
+def _move(tx: Transaction, review: Review, status: Status) -> Review:
+    tx.connection.execute(reviews.update().where(reviews.c.id == review.id).values(status=status))
+    return dataclasses.replace(review, status=status)
+
+
+def _find(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[Review]:
+    rows = tx.connection.execute(_WITH_ARGUMENTS.where(*conditions).order_by(reviews.c.created))
+    return [_review(row, tx.now) for row in rows]
+
+
+def _review(row: sa.Row[Any], now: int) -> Review:
+    status = "expired" if row.status in _OPEN and row.ends <= now else row.status
+    return Review(
+        row.id,
+        status,
+        Subject.from_json(row.subject),
+        _time(row.created),
+        _time(row.ends),
+        row.answered_by,
+        row.shown if status == "pending" else None,
+    )
+
+
+def _time(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)

@@ -1,0 +1,31 @@
+"""The history of named sessions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from parapet.store.database import Transaction
+from parapet.store.schema import MICROSECONDS, sessions
+
+_OWN = sessions.c.id == sa.bindparam("key")
+_SELECT, _UPDATE, _INSERT = sessions.select().where(_OWN), sessions.update().where(_OWN), sessions.insert()
+
+
+class SessionRow:
+    """One session, within a transaction that has locked `key`."""
+
+    def __init__(self, tx: Transaction, key: str) -> None:
+        self._tx, self._key = tx, key
+        row = tx.connection.execute(_SELECT, {"key": key}).mappings().first()
+        self.fields: dict[str, Any] = {}
+        """Empty for a session that is new, or has expired."""
+        if row and (row["expires"] is None or row["expires"] > tx.now):
+            self.fields = {name: row[name] for name in ("labels", "called", "tool_calls", "model_calls")}
+
+    def write(self, fields: Mapping[str, Any], ttl: float | None) -> None:
+        row = {**fields, "expires": None if ttl is None else self._tx.now + round(ttl * MICROSECONDS)}
+        if not self._tx.connection.execute(_UPDATE, {"key": self._key, **row}).rowcount:
+            self._tx.connection.execute(_INSERT, {"id": self._key, **row})
