@@ -1,0 +1,104 @@
+"""`parapet serve`: run the control plane."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import socket
+import ssl
+import sys
+from pathlib import Path
+
+from parapet.cli.arguments import add_store, duration, open_plane
+from parapet.control.http import is_loopback
+from parapet.control.keys import load_public
+from parapet.errors import ParapetError
+from parapet.lazy import require_extra
+from parapet.server.limits import DEFAULT_RATE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--public-key",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PUB",
+        help="a key whose bundles may be published; repeat while rotating",
+    )
+    add_store(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--port", type=int, default=8700, help="0 picks a free one (default: %(default)s)")
+    parser.add_argument(
+        "--tls-cert", type=Path, metavar="PEM", help="serve HTTPS with this certificate chain"
+    )
+    parser.add_argument("--tls-key", type=Path, metavar="PEM", help="its key, if that is in another file")
+    parser.add_argument(
+        "--behind-tls-proxy", action="store_true", help="allow plain HTTP on an address that is not loopback"
+    )
+    parser.add_argument(
+        "--keep", type=duration, default="30d", metavar="TIME", help="how long decisions stay (default: 30d)"
+    )
+    parser.add_argument(
+        "--rate",
+        type=int,
+        default=DEFAULT_RATE,
+        help="decisions a second from one agent (default: %(default)s)",
+    )
+    parser.add_argument("--openapi", action="store_true", help="print the OpenAPI description, and exit")
+
+
+def run(args: argparse.Namespace) -> int:
+    require_extra("server", "fastapi", "uvicorn", needed_by="parapet serve")
+    import uvicorn
+
+    from parapet.server.app import create_app
+
+    _check(args)
+    keys = [load_public(key) for key in args.public_key]
+    plane = open_plane(args, public_keys=keys, keep=args.keep, rate=args.rate)
+    app = create_app(plane)
+    if args.openapi:
+        print(json.dumps(app.openapi(), indent=2))
+        return 0
+    plane.stores.open()
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=10,
+        ssl_certfile=args.tls_cert,
+        ssl_keyfile=args.tls_key,
+    )
+    try:
+        config.load()
+    except ssl.SSLError:
+        raise ParapetError("--tls-cert and --tls-key must be a certificate and its key, in PEM") from None
+    is_v6 = ":" in args.host
+    family = socket.AF_INET6 if is_v6 else socket.AF_INET
+    with socket.create_server((args.host, args.port), family=family, backlog=config.backlog) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not keys:
+            print(
+                "No --public-key was given, so no bundle can be published or review answered.",
+                file=sys.stderr,
+            )
+        host, scheme = f"[{args.host}]" if is_v6 else args.host, "https" if args.tls_cert else "http"
+        print(f"Serving on {scheme}://{host}:{listener.getsockname()[1]}", flush=True)
+        uvicorn.Server(config).run([listener])
+    return 0
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.tls_key and not args.tls_cert:
+        raise ParapetError("--tls-key needs --tls-cert")
+    if not (is_loopback(args.host) or args.tls_cert or args.behind_tls_proxy):
+        raise ParapetError(
+            "tokens would cross the network in the clear: give --tls-cert, or --behind-tls-proxy"
+        )
+    if not 0 <= args.port < 1 << 16:
+        raise ParapetError("--port must be from 0 to 65535")
+    if args.rate < 1:
+        raise ParapetError("--rate must be at least 1")

@@ -1,0 +1,70 @@
+"""An agent's signed line to the control plane."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import BaseModel, ValidationError
+
+from parapet.control import signing
+from parapet.control.http import MAX_REPLY_BYTES, Http, Reply, Unavailable
+
+M = TypeVar("M", bound=BaseModel)
+
+# The server's own words are never passed on: they could reach a model as a denial's reason.
+_MEANINGS = {
+    401: "is this key enrolled, and is this clock right?",
+    403: "this agent is enrolled for another tenant",
+    404: "it has nothing there for this agent",
+    429: "this agent is over its rate limit",
+}
+
+
+class Refused(Unavailable):
+    def __init__(self, status: int) -> None:
+        meaning = f": {_MEANINGS[status]}" if status in _MEANINGS else ""
+        super().__init__(f"the control plane answered with status {status}{meaning}")
+        self.status = status
+
+
+class Link:
+    def __init__(self, http: Http, key: Ed25519PrivateKey) -> None:
+        self.http, self._key = http, key
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes = b"",
+        *,
+        headers: Mapping[str, str] | None = None,
+        limit: int = MAX_REPLY_BYTES,
+    ) -> Reply:
+        """Raises `Unavailable` for any status but 200 and 304."""
+        message = signing.Message(method, self.http.url + path, dict(headers or {}))
+        if body:
+            message.headers["Content-Type"] = "application/json"
+        signing.sign(message, body, self._key)
+        reply = self.http.request(method, path, message.headers, body, limit=limit)
+        if reply.status not in (200, 304):
+            raise Refused(reply.status)
+        return reply
+
+    def ask(
+        self,
+        method: str,
+        path: str,
+        body: BaseModel | bytes,
+        answer: type[M],
+        *,
+        limit: int = MAX_REPLY_BYTES,
+    ) -> M:
+        content = body if isinstance(body, bytes) else body.model_dump_json().encode()
+        reply = self.send(method, path, content, limit=limit)
+        try:
+            return answer.model_validate_json(reply.body)
+        except ValidationError:
+            pass  # Raised below, since this error quotes the reply.
+        raise Unavailable("the control plane's reply is not in its protocol")

@@ -1,0 +1,85 @@
+"""What agents and the server send each other. No message has a field that is not listed here."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, with_config
+from typing_extensions import TypedDict
+
+from parapet.decision import AUDIT_CONTEXT
+
+MAX_BATCH_EVENTS = 1000
+MAX_BATCH_BYTES = 1 << 20
+MAX_EVENT_BYTES = 64 << 10
+MAX_POLL_SECONDS = 86_400
+
+Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]
+"""What every database can store."""
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+Effect = Literal["allow", "deny", "review"]
+
+_EXACT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+_CHECKED: dict[type, Any] = {str: Text, bool: bool, int: Count, list: list[str], dict: dict[str, str]}
+
+Context = with_config(_EXACT)(  # type: ignore[var-annotated]
+    TypedDict("Context", {key: _CHECKED[kind] for key, kind in AUDIT_CONTEXT.items()}, total=False)  # type: ignore[operator]
+)
+
+
+@with_config(_EXACT)
+class Event(TypedDict):
+    """One decision's audit record."""
+
+    event_id: Id
+    timestamp: Annotated[str, StringConstraints(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$")]
+    principal: Text
+    action: Literal["model_call", "tool_call", "approve"]
+    resource: Text
+    context: Context  # type: ignore[valid-type]
+    decision: Effect
+    reason: str
+    determining_policies: list[str]
+    policy_ids: list[str]
+    policy_digest: Digest | Literal[""]
+    policy_generation: Count
+    evaluation_ms: Annotated[float, Field(ge=0)]
+    annotations: NotRequired[dict[str, str]]
+    errors: NotRequired[list[str]]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Answer(BaseModel, frozen=True):
+    """Unknown fields are ignored, so that a newer server can add some."""
+
+
+class Batch(Message):
+    events: Annotated[list[Event], Field(max_length=MAX_BATCH_EVENTS)]
+
+
+class Receipt(Answer, frozen=True):
+    """Each event was stored now, stored before, or refused for good."""
+
+    stored: Count
+    repeated: Count
+    refused: Count
+
+
+class Heartbeat(Message):
+    """One process of an agent. `dropped` counts the decisions that it could not deliver."""
+
+    instance: Id
+    digest: Digest
+    serial: Count
+    failing: bool
+    dropped: Count
+    interval: Annotated[float, Field(gt=0, le=MAX_POLL_SECONDS)]
+
+
+class Done(Answer, frozen=True):
+    ok: Literal[True]

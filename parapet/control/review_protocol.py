@@ -1,0 +1,97 @@
+"""Reviews on the wire. A held call travels as keyed digests, and a principal without claims or scopes."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from parapet.control.protocol import Answer, Digest, Id, Message, Text
+from parapet.principal import Principal
+from parapet.store import review as values
+
+MAX_REVIEW_BYTES = 8 << 20
+MAX_TTL = 366 * 86_400
+MAX_PENDING = 10_000
+
+
+class Person(Message):
+    id: Annotated[str, Field(min_length=1)]
+    tenant: str
+    roles: tuple[str, ...]
+    groups: tuple[str, ...]
+    groups_known: bool
+
+    @classmethod
+    def of(cls, principal: Principal) -> Self:
+        return cls.model_validate(principal, from_attributes=True)
+
+    def value(self) -> Principal:
+        return Principal(**self.model_dump())
+
+
+class Rule(Message):
+    name: str
+    reason: str
+    digest: Digest
+
+
+class Subject(Message):
+    requester: Person
+    kind: Literal["Tool", "Model", "Answer"]
+    name: str
+    labels: tuple[str, ...]
+    rules: Annotated[tuple[Rule, ...], Field(min_length=1)]
+
+    def value(self) -> values.Subject:
+        rules = tuple(values.HoldingRule(**rule.model_dump()) for rule in self.rules)
+        return values.Subject(self.requester.value(), self.kind, self.name, self.labels, rules)
+
+
+class Submission(Message):
+    """`arguments` is null unless the application shares them."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    subject: Subject
+    exact: Digest
+    loose: Digest
+    arguments: dict[str, str] | None
+    ttl: Annotated[float, Field(gt=0, le=MAX_TTL)]
+    max_pending: Annotated[int, Field(ge=1, le=MAX_PENDING)]
+    spend: bool
+
+
+class Review(Answer, frozen=True):
+    id: Id
+    status: values.Status
+    subject: Subject
+    created: AwareDatetime
+    expires: AwareDatetime
+    answered_by: Text | None
+    arguments: dict[str, str] | None
+
+    @classmethod
+    def of(cls, review: values.Review) -> Self:
+        return cls.model_validate(review, from_attributes=True)
+
+    def value(self) -> values.Review:
+        return values.Review(**{**dict(self), "subject": self.subject.value()})
+
+
+class Submitted(Answer, frozen=True):
+    review: Review
+    is_new: bool
+
+
+class Pending(Answer, frozen=True):
+    reviews: list[Review]
+
+
+class Tenant(Message):
+    tenant: str
+
+
+class Ruling(Message):
+    status: Literal["approved", "rejected"]
+    by: Person

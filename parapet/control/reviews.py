@@ -1,0 +1,94 @@
+"""Reviews that are kept on the control plane."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from parapet.control import review_protocol as wire
+from parapet.control.link import Link, Refused
+from parapet.errors import Refusal, ReviewError
+from parapet.principal import Principal, names
+from parapet.store.review import Request, Review
+
+_MAX_REPLY_BYTES = 4 * wire.MAX_REVIEW_BYTES
+
+
+def review_key(key: Ed25519PrivateKey) -> bytes:
+    """Every process of an agent can work this out. The server cannot, so it cannot guess at arguments."""
+    return hmac.digest(key.private_bytes_raw(), b"parapet review key", "sha256")
+
+
+class RemoteReviews:
+    """A `ReviewStore`. Nothing is sent twice: a lost reply may waste an approval, but never doubles it."""
+
+    def __init__(self, link: Link, share: bool | str | Iterable[str]) -> None:
+        self._link = link
+        self._share = share if isinstance(share, bool) else frozenset(names(share, "share_review_args"))
+
+    def submit(self, request: Request, *, spend: bool) -> tuple[Review, bool]:
+        submission = wire.Submission(
+            subject=wire.Subject.model_validate(request.subject, from_attributes=True),
+            exact=request.exact,
+            loose=request.loose,
+            arguments=self._shared(request.arguments),
+            ttl=request.ttl,
+            max_pending=request.max_pending,
+            spend=spend,
+        )
+        try:
+            answer = self._link.ask("POST", "/v1/reviews", submission, wire.Submitted, limit=_MAX_REPLY_BYTES)
+        except Refused as refused:
+            if refused.status != 409:
+                raise
+            raise Refusal(
+                f"this principal already has {request.max_pending} calls waiting for review; "
+                "do not retry until some are answered"
+            ) from None
+        return answer.review.value(), answer.is_new
+
+    def get(self, review_id: str) -> Review | None:
+        return self._about(review_id, "GET", "", None)
+
+    def pending(self, tenant: str) -> list[Review]:
+        question = wire.Tenant(tenant=tenant)
+        answer = self._link.ask("POST", "/v1/reviews/pending", question, wire.Pending, limit=_MAX_REPLY_BYTES)
+        return [review.value() for review in answer.reviews]
+
+    def answer(self, review_id: str, status: Literal["approved", "rejected"], by: Principal) -> Review | None:
+        try:
+            return self._about(
+                review_id, "POST", "/answer", wire.Ruling(status=status, by=wire.Person.of(by))
+            )
+        except Refused as refused:
+            if refused.status != 403:
+                raise
+        raise ReviewError(
+            "the control plane refused this answer: the agent must be enrolled with --answers, "
+            "and the published bundle must let this approver answer without reading claims or scopes"
+        )
+
+    def _about(self, review_id: str, method: str, action: str, body: wire.Ruling | None) -> Review | None:
+        if not re.fullmatch("[0-9a-f]{32}", review_id):
+            return None
+        path = f"/v1/reviews/{review_id}{action}"
+        try:
+            return self._link.ask(method, path, body or b"", wire.Review, limit=_MAX_REPLY_BYTES).value()
+        except Refused as refused:
+            if refused.status in (404, 409):
+                return None
+            raise
+
+    def _shared(self, arguments: Mapping[str, str] | None) -> dict[str, str] | None:
+        if arguments is None or not self._share:
+            return None
+        shared = {
+            name: text for name, text in arguments.items() if self._share is True or name in self._share
+        }
+        if withheld := len(arguments) - len(shared):  # The approver must know that there is more.
+            shared["(not shared)"] = f"{withheld} more"
+        return shared

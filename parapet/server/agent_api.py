@@ -1,0 +1,82 @@
+"""The routes that agents call."""
+
+import json
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Response
+
+from parapet.control import review_protocol as wire
+from parapet.control.protocol import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Batch, Done, Heartbeat, Receipt
+from parapet.server.access import FromAgent, Plane, from_agent
+from parapet.server.errors import Rejected, TooLarge
+from parapet.server.schemas import Envelope, body_of
+
+router = APIRouter(prefix="/v1", tags=["agents"])
+
+Signed = Annotated[FromAgent, from_agent()]
+
+
+@router.get("/bundle", response_model=Envelope, responses={304: {"description": "The ETag still matches"}})
+def get_bundle(plane: Plane, call: Signed, if_none_match: Annotated[str | None, Header()] = None) -> Response:
+    """The newest bundle of the agent's audience."""
+    known = if_none_match and if_none_match.removeprefix("W/")
+    etag, envelope = plane.bundles.fetch(call.agent.audience, known)
+    if envelope is None:
+        return Response(status_code=304, headers={"ETag": etag})
+    return Response(envelope, media_type="application/json", headers={"ETag": etag})
+
+
+@router.post("/heartbeat", openapi_extra=body_of(Heartbeat))
+def send_heartbeat(plane: Plane, call: Signed) -> Done:
+    """Say which bundle one process enforces."""
+    plane.fleet.note(call.agent, call.parse(Heartbeat))
+    return Done(ok=True)
+
+
+@router.post("/decisions", openapi_extra=body_of(Batch))
+def send_decisions(plane: Plane, call: Annotated[FromAgent, from_agent(MAX_BATCH_BYTES)]) -> Receipt:
+    """Store audit records. Sending one again stores nothing, and a malformed one is refused alone."""
+    events = _events(call.body)
+    plane.limit.charge(call.agent.name, len(events))
+    return plane.ingest.add(events, agent=call.agent.name, tenant=call.agent.tenant)
+
+
+@router.post("/reviews", openapi_extra=body_of(wire.Submission))
+def submit_review(
+    plane: Plane, call: Annotated[FromAgent, from_agent(wire.MAX_REVIEW_BYTES)]
+) -> wire.Submitted:
+    """Find or make the review of a held call, and with `spend`, use up its approval."""
+    review, is_new = plane.reviews.submit(call.agent, call.parse(wire.Submission))
+    return wire.Submitted(review=wire.Review.of(review), is_new=is_new)
+
+
+@router.post("/reviews/pending", openapi_extra=body_of(wire.Tenant))
+def list_own_reviews(plane: Plane, call: Signed) -> wire.Pending:
+    """This agent's pending reviews in one tenant."""
+    waiting = plane.reviews.own_pending(call.agent, call.parse(wire.Tenant).tenant)
+    return wire.Pending(reviews=[wire.Review.of(review) for review in waiting])
+
+
+@router.get("/reviews/{review_id}")
+def get_own_review(plane: Plane, call: Signed, review_id: str) -> wire.Review:
+    """One of this agent's reviews."""
+    return wire.Review.of(plane.reviews.own(call.agent, review_id))
+
+
+@router.post("/reviews/{review_id}/answer", openapi_extra=body_of(wire.Ruling))
+def answer_own_review(plane: Plane, call: Signed, review_id: str) -> wire.Review:
+    """Answer for an approver. It needs enrolment with `--answers`, and passes the approve gate."""
+    return wire.Review.of(plane.reviews.answer_own(call.agent, review_id, call.parse(wire.Ruling)))
+
+
+def _events(body: bytes) -> list[object]:
+    try:
+        batch = json.loads(body)
+    except (ValueError, RecursionError):
+        batch = None
+    match batch:
+        case {"events": list(events), **others} if not others:
+            if len(events) > MAX_BATCH_EVENTS:
+                raise TooLarge(f"a batch holds at most {MAX_BATCH_EVENTS} events")
+            return events
+    raise Rejected('the body is not {"events": [...]}')

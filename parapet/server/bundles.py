@@ -1,0 +1,120 @@
+"""The newest bundle of each audience. The server verifies bundles, and has no key to sign one with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from parapet import audit
+from parapet.control import bundle as signed
+from parapet.errors import PolicyError
+from parapet.policy.load import Policies
+from parapet.server import clock
+from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
+from parapet.server.operators import Operator
+from parapet.server.stores import Stores, put
+from parapet.server.tables import bundles
+from parapet.store.database import Transaction
+
+_ORIGIN = "the bundle"
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    audience: str
+    serial: int
+    digest: str
+    expires: datetime
+    published: datetime
+    published_by: str
+
+
+class Bundles:
+    def __init__(self, stores: Stores, keys: Sequence[Ed25519PublicKey]) -> None:
+        self._stores, self._keys = stores, keys
+        self._loaded: dict[str, tuple[str, Policies]] = {}
+
+    def require_publisher(self, operator: Operator) -> None:
+        if not operator.publishes:
+            raise Forbidden("this token may not publish: issue one with --publish")
+        if not self._keys:
+            raise Rejected("the server trusts no signing key: start it with --public-key")
+
+    def publish(self, envelope: bytes, by: Operator) -> Published:
+        """Publishing the same bundle again changes nothing."""
+        self.require_publisher(by)
+        try:
+            bundle = signed.verify(envelope, self._keys, _ORIGIN)
+            bundle.require(_ORIGIN, audience=None)
+            bundle.supplied.load(bundle.files, _ORIGIN)
+        except PolicyError as error:
+            raise Rejected(str(error)) from None
+        self._stores.writes.run(lambda tx: _replace(tx, bundle, by), locks=[f"bundle {bundle.audience}"])
+        fields = {"audience": bundle.audience, "serial": bundle.serial, "policy_digest": bundle.digest}
+        audit.log("info", "bundle_published", {**fields, "by": by.principal.uid})
+        return self.all()[bundle.audience]
+
+    def all(self) -> dict[str, Published]:
+        query = sa.select(*(column for column in bundles.c if column.name != "envelope"))
+        return {
+            row.audience: Published(
+                row.audience,
+                row.serial,
+                row.digest,
+                clock.moment(row.valid_until),
+                clock.moment(row.published_at),
+                row.published_by,
+            )
+            for row in self._stores.rows(query)
+        }
+
+    def fetch(self, audience: str, known_etag: str | None) -> tuple[str, bytes | None]:
+        """The ETag, and the envelope unless that is `known_etag`."""
+        envelope = sa.case((bundles.c.etag == (known_etag or ""), sa.null()), else_=bundles.c.envelope)
+        for row in self._stores.rows(
+            sa.select(bundles.c.etag, envelope).where(bundles.c.audience == audience)
+        ):
+            return row[0], row[1]
+        raise NotFound(f'no bundle is published for the audience "{audience}"')
+
+    def policies(self, audience: str) -> Policies:
+        """Verified again on the way out of the store, so that editing a row changes no approver's rights."""
+        known = self._loaded.get(audience)
+        etag, envelope = self.fetch(audience, known[0] if known else None)
+        if known and envelope is None:
+            return known[1]
+        origin = f'the stored bundle of "{audience}"'
+        try:
+            bundle = signed.verify(envelope or b"", self._keys, origin)
+            if bundle.audience != audience:
+                raise signed.refused(origin, "is for another audience")
+            policies = bundle.supplied.load(bundle.files, origin)
+        except PolicyError as error:
+            raise Conflict(str(error)) from None
+        self._loaded[audience] = etag, policies
+        return policies
+
+
+def _replace(tx: Transaction, bundle: signed.Bundle, by: Operator) -> None:
+    etag = signed.etag_of(bundle.envelope)
+    query = sa.select(bundles.c.serial, bundles.c.etag).where(bundles.c.audience == bundle.audience)
+    if current := tx.connection.execute(query).first():
+        if current.etag == etag:
+            return
+        if current.serial >= bundle.serial:
+            raise Conflict(f"the serial {bundle.serial} is not newer than the published {current.serial}")
+    row = {
+        "audience": bundle.audience,
+        "serial": bundle.serial,
+        "digest": bundle.digest,
+        "etag": etag,
+        "valid_until": clock.ticks(bundle.expires),
+        "published_at": tx.now,
+        "published_by": by.principal.uid,
+        "envelope": bundle.envelope,
+    }
+    put(tx, bundles, row)

@@ -1,0 +1,21 @@
+"""Times as the tables hold them: whole microseconds since 1970."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC, datetime, timedelta
+
+SECOND = 1_000_000
+_EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def ticks(value: datetime | timedelta) -> int:
+    return (value - _EPOCH if isinstance(value, datetime) else value) // _TICK
+
+
+def moment(at: int) -> datetime:
+    return _EPOCH + at * _TICK

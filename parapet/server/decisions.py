@@ -1,0 +1,192 @@
+"""Searching and charting the stored decisions, within what an operator may see."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from parapet.control.protocol import Effect, Message, Text
+from parapet.server import clock
+from parapet.server.errors import Rejected
+from parapet.server.ingest import DAY, EFFECTS, bucket_of, hash_of, policy_line
+from parapet.server.operators import Operator
+from parapet.server.stores import Stores
+from parapet.server.tables import counts, decisions, series
+from parapet.store.database import Transaction
+
+WINDOWS = {"1h": (60, 60), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (DAY, 30), "1y": (DAY, 366)}
+"""The width in seconds of each window's buckets, and their number. The last is the one that is filling."""
+MAX_PAGE = 1000
+MAX_CHOICES = 200
+
+_FEW = 20_000
+_CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
+
+
+class Filter(Message):
+    """Each field matches exactly. `principal` and `resource` are uids; `policy` is an `@id`."""
+
+    window: Literal["1h", "24h", "7d", "30d", "1y"] = "24h"
+    effect: Effect | None = None
+    action: Text | None = None
+    agent: Text | None = None
+    tenant: Text | None = None
+    principal: Text | None = None
+    resource: Text | None = None
+    policy: Text | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    agent: str
+    tenant: str
+    at: datetime
+    event: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Newest first. `next` is the `before` of the following page."""
+
+    decisions: list[Stored]
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    start: datetime
+    allow: int = 0
+    deny: int = 0
+    review: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """Oldest first, the empty buckets included."""
+
+    width: timedelta
+    buckets: list[Bucket]
+
+
+class Decisions:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+
+    def search(
+        self, operator: Operator, wanted: Filter, *, before: str | None = None, limit: int = 50
+    ) -> Page:
+        if not 1 <= limit <= MAX_PAGE:
+            raise Rejected(f"limit must be from 1 to {MAX_PAGE}")
+        query = _Query(operator, wanted)
+        rows = self._stores.searches.run(lambda tx: query.newest(tx, _older_than(before), limit + 1))
+        found = [Stored(r.agent, r.tenant, clock.moment(r.at), json.loads(r.record)) for r in rows[:limit]]
+        last = rows[limit - 1] if len(rows) > limit else None
+        return Page(found, f"{last.at}-{last.event_id.hex()}" if last else None)
+
+    def chart(self, operator: Operator, wanted: Filter) -> Chart:
+        query = _Query(operator, wanted)
+        totals = self._stores.searches.run(query.of_principal if wanted.principal else query.totals)
+        buckets = [Bucket(clock.moment(query.start_of(n)), *totals.get(n, ())) for n in query.buckets]
+        return Chart(timedelta(seconds=query.width), buckets)
+
+    def choices(self, operator: Operator) -> dict[str, list[str]]:
+        """For a filter's menus: up to 200 of the agents, tenants and resources most recently seen."""
+
+        def latest(tx: Transaction, column: sa.Column[str]) -> list[str]:
+            query = sa.select(column).where(*_visible(operator)).group_by(column)
+            recent = query.order_by(sa.func.max(series.c.last_at).desc()).limit(MAX_CHOICES)
+            return sorted(tx.connection.scalars(recent))
+
+        return self._stores.searches.run(
+            lambda tx: {name: latest(tx, series.c[name]) for name in ("agent", "tenant", "resource")}
+        )
+
+
+class _Query:
+    """Adding 0 to a column keeps both databases from using its index: the counts know better which to use."""
+
+    def __init__(self, operator: Operator, wanted: Filter) -> None:
+        self.width, number = WINDOWS[wanted.window]
+        last = bucket_of(clock.now(), self.width)
+        self.buckets = range(last - number + 1, last + 1)
+        self._principal = hash_of(wanted.principal) if wanted.principal else None
+        self._conditions = _visible(operator) + [
+            series.c[name] == value
+            for name in ("effect", "action", "agent", "tenant", "resource")
+            if (value := getattr(wanted, name)) is not None
+        ]
+        if wanted.policy is not None:  # LIKE would ignore case on SQLite.
+            without = sa.func.replace(series.c.policies, policy_line(wanted.policy), "")
+            self._conditions.append(without != series.c.policies)
+
+    def start_of(self, bucket: int) -> int:
+        return bucket * self.width * clock.SECOND
+
+    def totals(self, tx: Transaction) -> dict[int, tuple[int, ...]]:
+        """Each bucket's count by effect, whoever the principal was."""
+        query = (
+            sa.select(counts.c.bucket, *(sa.func.sum(counts.c[effect]) for effect in EFFECTS))
+            .where(counts.c.width == self.width, counts.c.bucket >= self.buckets[0])
+            .where(*self._matches(counts.c.series + 0))
+            .group_by(counts.c.bucket)
+        )
+        return {bucket: tuple(map(int, each)) for bucket, *each in tx.connection.execute(query)}
+
+    def of_principal(self, tx: Transaction) -> dict[int, tuple[int, ...]]:
+        """Counted from the index. A query for each bucket needs no sort."""
+        by_effect = (sa.func.count().filter(decisions.c.effect == n) for n in range(len(EFFECTS)))
+        query = sa.select(*by_effect).where(
+            decisions.c.principal_hash == self._principal,
+            decisions.c.at >= sa.bindparam("start"),
+            decisions.c.at < sa.bindparam("end"),
+            *self._matches(decisions.c.series + 0),
+        )
+        ranges = {n: {"start": self.start_of(n), "end": self.start_of(n + 1)} for n in self.totals(tx)}
+        return {n: tuple(tx.connection.execute(query, each).one()) for n, each in ranges.items()}
+
+    def newest(self, tx: Transaction, older: list[sa.ColumnElement[bool]], limit: int) -> list[Any]:
+        totals = self.totals(tx)
+        if not totals:
+            return []
+        start, end = self.start_of(min(totals)), self.start_of(max(totals) + 1)
+        # A few matches are fetched by series and sorted. Many are soon met by walking back in time.
+        is_few = self._principal is None and sum(map(sum, totals.values())) <= _FEW
+        at = decisions.c.at + 0 if is_few else decisions.c.at
+        keys = (
+            sa.select(decisions.c.at, decisions.c.event_id, decisions.c.series)
+            .where(at >= start, at < end, *older)
+            .where(*self._matches(decisions.c.series if is_few else decisions.c.series + 0))
+            .where(*([] if self._principal is None else [decisions.c.principal_hash == self._principal]))
+            .order_by(at.desc(), decisions.c.event_id.desc())
+            .limit(limit)
+            .subquery()
+        )
+        query = (
+            sa.select(keys.c.at, keys.c.event_id, decisions.c.record, series.c.agent, series.c.tenant)
+            .select_from(keys)
+            .join(decisions, sa.and_(*(decisions.c[column.name] == column for column in keys.c)))
+            .join(series, series.c.id == keys.c.series)
+            .order_by(keys.c.at.desc(), keys.c.event_id.desc())
+        )
+        return list(tx.connection.execute(query))
+
+    def _matches(self, column: sa.ColumnElement[int]) -> list[sa.ColumnElement[bool]]:
+        return [column.in_(sa.select(series.c.id).where(*self._conditions))] if self._conditions else []
+
+
+def _visible(operator: Operator) -> list[sa.ColumnElement[bool]]:
+    return [] if operator.all_tenants else [series.c.tenant == operator.principal.tenant]
+
+
+def _older_than(cursor: str | None) -> list[sa.ColumnElement[bool]]:
+    if cursor is None:
+        return []
+    if not (match := _CURSOR.fullmatch(cursor)):
+        raise Rejected("before must be the `next` of a page")
+    at, event_id = int(match[1]), bytes.fromhex(match[2])
+    return [decisions.c.at <= at, (decisions.c.at < at) | (decisions.c.event_id < event_id)]

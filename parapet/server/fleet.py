@@ -1,0 +1,99 @@
+"""Which processes are running, and on which bundle, by their own account."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from parapet.control.protocol import Heartbeat
+from parapet.server import clock
+from parapet.server.agents import Agent, Agents
+from parapet.server.bundles import Bundles, Published
+from parapet.server.errors import TooFast
+from parapet.server.operators import Operator
+from parapet.server.stores import Stores, put
+from parapet.server.tables import instances
+from parapet.store.database import Transaction
+
+MAX_INSTANCES = 10_000
+_MISSED_POLLS = 3
+_LISTED_AFTER_SILENCE = 3600 * clock.SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """One process. `outdated`: not on the published bundle. `silent`: it has missed three heartbeats."""
+
+    id: str
+    serial: int
+    digest: str
+    seen: datetime
+    outdated: bool
+    silent: bool
+    failing: bool
+    """Its latest poll failed, or it refused the bundle."""
+    dropped: int
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One agent. `outdated`: some process of it is alive and outdated."""
+
+    name: str
+    audience: str
+    tenant: str
+    revoked: bool
+    outdated: bool
+    bundle: Published | None
+    instances: tuple[Instance, ...]
+
+
+class Fleet:
+    def __init__(self, stores: Stores, agents: Agents, bundles: Bundles) -> None:
+        self._stores, self._agents, self._bundles = stores, agents, bundles
+
+    def note(self, agent: Agent, beat: Heartbeat) -> None:
+        def note(tx: Transaction) -> None:
+            own = sa.select(sa.func.count()).where(instances.c.agent == agent.name)
+            is_new = not tx.connection.scalar(own.where(instances.c.id == beat.instance))
+            if is_new and tx.connection.execute(own).scalar_one() >= MAX_INSTANCES:
+                raise TooFast(f"this agent already lists {MAX_INSTANCES:,} processes")
+            silent_at = tx.now + round(_MISSED_POLLS * beat.interval * clock.SECOND)
+            row = beat.model_dump(include={"digest", "serial", "failing", "dropped"})
+            times = {"seen_at": tx.now, "silent_at": silent_at, "expires": silent_at + _LISTED_AFTER_SILENCE}
+            put(tx, instances, {"agent": agent.name, "id": beat.instance, **row, **times})
+
+        self._stores.writes.run(note, locks=[f"instances {agent.name}"])
+
+    def members(self, operator: Operator) -> list[Member]:
+        """The agents enrolled for the operator's tenant, or for every tenant, by name."""
+        keys: dict[str, list[Agent]] = defaultdict(list)
+        for agent in self._agents.all():
+            if operator.all_tenants or agent.tenant == operator.principal.tenant:
+                keys[agent.name].append(agent)
+        published, now = self._bundles.all(), clock.now()
+        running: dict[str, list[Instance]] = defaultdict(list)
+        query = instances.select().where(instances.c.expires > now).order_by(instances.c.seen_at.desc())
+        for row in self._stores.rows(query):
+            if row.agent in keys:
+                bundle = published.get(keys[row.agent][0].audience)
+                outdated = bundle is not None and (row.serial, row.digest) != (bundle.serial, bundle.digest)
+                seen, silent = clock.moment(row.seen_at), row.silent_at < now
+                running[row.agent].append(
+                    Instance(row.id, row.serial, row.digest, seen, outdated, silent, row.failing, row.dropped)
+                )
+        return [
+            Member(
+                name,
+                own[0].audience,
+                own[0].tenant,
+                all(key.revoked for key in own),
+                any(each.outdated and not each.silent for each in running[name]),
+                published.get(own[0].audience),
+                tuple(running[name]),
+            )
+            for name, own in keys.items()
+        ]

@@ -1,0 +1,156 @@
+"""Storing decisions, each at most once, with the counts that charts are drawn from; and pruning them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, get_args
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from parapet.control.protocol import MAX_EVENT_BYTES, Effect, Event, Receipt
+from parapet.control.signing import CLOCK_SKEW
+from parapet.server import clock
+from parapet.server.stores import Stores, insert
+from parapet.server.tables import counts, decisions, series
+from parapet.store.database import Transaction
+
+EFFECTS: tuple[str, ...] = get_args(Effect)
+DAY = 86_400
+KEPT_BUCKETS = {60: 60, 3600: 24, 6 * 3600: 28, DAY: 36_500}
+"""For each width of bucket in seconds, how many of the latest are counted."""
+
+_PRUNE_ROWS = 2000
+_EVENT = TypeAdapter(Event)
+
+
+class _Checked(NamedTuple):
+    row: dict[str, Any]
+    series: dict[str, Any]
+
+
+class Ingest:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+
+    def add(self, events: Sequence[object], *, agent: str, tenant: str = "") -> Receipt:
+        """An event that is not exactly an audit record is refused alone, so that it blocks no other."""
+        latest, known = clock.now() + 2 * clock.ticks(CLOCK_SKEW), _Series(agent, tenant)
+        checked = [each for event in events if (each := _check(event, latest, known))]
+        stored = self._stores.writes.run(lambda tx: _store(tx, checked), locks=[f"ingest {agent}"])
+        return Receipt(stored=stored, repeated=len(checked) - stored, refused=len(events) - len(checked))
+
+    def prune(self, keep: timedelta) -> int:
+        """Delete the whole days (UTC) older than `keep`, a little at a time, and count the decisions."""
+        now, day = clock.now(), DAY * clock.SECOND
+        cutoff = (now - clock.ticks(keep)) // day * day
+        deleted = self._delete(decisions, decisions.c.at, cutoff)
+        for width, kept in KEPT_BUCKETS.items():
+            first = max(bucket_of(now, width) - kept, bucket_of(cutoff, width))
+            self._delete(counts, counts.c.bucket, first, counts.c.width == width)
+        self._delete(series, series.c.last_at, cutoff)
+        return deleted
+
+    def _delete(self, table: sa.Table, time: sa.Column[Any], end: int, *only: sa.ColumnElement[bool]) -> int:
+        oldest = sa.select(time).where(time < end, *only).order_by(time).limit(_PRUNE_ROWS).subquery()
+        last = sa.select(sa.func.max(oldest.c[time.name])).scalar_subquery()
+        total = 0
+        while deleted := self._stores.change(table.delete().where(time <= last, *only), "prune decisions"):
+            total += deleted
+        return total
+
+
+def bucket_of(at: int, width: int) -> int:
+    return at // (width * clock.SECOND)
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+class _Series:
+    """The series of one batch."""
+
+    def __init__(self, agent: str, tenant: str) -> None:
+        self._agent, self._tenant = agent, tenant
+        self._known: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def of(self, event: Event) -> dict[str, Any]:
+        tenant = self._tenant or event["context"].get("tenant", "")
+        key = (tenant, event["action"], event["resource"], event["decision"], *event["policy_ids"])
+        if key not in self._known:
+            self._known[key] = {
+                "id": hash_of(json.dumps([self._agent, *key])),
+                "agent": self._agent,
+                **dict(zip(("tenant", "action", "resource", "effect"), key, strict=False)),
+                "policies": "".join(map(policy_line, event["policy_ids"])),
+                "last_at": 0,
+            }
+        return self._known[key]
+
+
+def policy_line(policy_id: str) -> str:
+    """JSON has no raw line break, so this is found in a series' `policies` only as a whole name."""
+    return f"\n{json.dumps(policy_id)}\n"
+
+
+def _check(candidate: object, latest: int, known: _Series) -> _Checked | None:
+    try:
+        event = _EVENT.validate_python(candidate)
+        record = _EVENT.dump_json(event)
+        at = clock.ticks(datetime.fromisoformat(event["timestamp"]))
+    except ValueError:
+        return None
+    if len(record) > MAX_EVENT_BYTES or not 0 < at <= latest:  # From the future, it would never be pruned.
+        return None
+    own = known.of(event)
+    own["last_at"] = max(own["last_at"], at)
+    row = {
+        "at": at,
+        "event_id": bytes.fromhex(event["event_id"]),
+        "series": own["id"],
+        "principal_hash": hash_of(event["principal"]),
+        "effect": EFFECTS.index(event["decision"]),
+        "record": record.decode(),
+    }
+    return _Checked(row, own)
+
+
+def _store(tx: Transaction, checked: Sequence[_Checked]) -> int:
+    if not checked:
+        return 0
+    statement = insert(tx, series)
+    newer = statement.excluded.last_at
+    tx.connection.execute(
+        statement.on_conflict_do_update(
+            index_elements=[series.c.id], set_={"last_at": newer}, where=newer > series.c.last_at
+        ),
+        list({each.series["id"]: each.series for each in checked}.values()),
+    )
+    new = tx.connection.execute(
+        insert(tx, decisions)
+        .on_conflict_do_nothing()
+        .returning(decisions.c.at, decisions.c.series, decisions.c.effect),
+        [each.row for each in checked],
+    ).all()
+    if rows := _count(new, tx.now):
+        statement = insert(tx, counts)
+        sums = {effect: counts.c[effect] + statement.excluded[effect] for effect in EFFECTS}
+        upsert = statement.on_conflict_do_update(index_elements=counts.primary_key, set_=sums)
+        tx.connection.execute(upsert, rows)
+    return len(new)
+
+
+def _count(new: Iterable[Sequence[int]], now: int) -> list[dict[str, int]]:
+    totals: dict[tuple[int, int, int], list[int]] = defaultdict(lambda: [0] * len(EFFECTS))
+    for width, kept in KEPT_BUCKETS.items():
+        first = bucket_of(now, width) - kept
+        for at, series_id, effect in new:
+            if (bucket := bucket_of(at, width)) >= first:
+                totals[width, bucket, series_id][effect] += 1
+    names = ("width", "bucket", "series", *EFFECTS)
+    return [dict(zip(names, (*key, *each), strict=True)) for key, each in totals.items()]

@@ -1,0 +1,79 @@
+"""The routes that operators call."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
+
+from parapet.control import review_protocol as wire
+from parapet.control.bundle import MAX_BYTES
+from parapet.server.access import AnOperator, Plane, read_body
+from parapet.server.bundles import Published
+from parapet.server.decisions import Chart, Filter, Page
+from parapet.server.fleet import Member
+from parapet.server.schemas import Envelope, body_of
+
+router = APIRouter(prefix="/v1/operator", tags=["operators"])
+
+
+class Search(Filter):
+    before: str | None = None
+    limit: int = 50
+
+
+class Held(BaseModel):
+    agent: str
+    audience: str
+    review: wire.Review
+
+
+def _shown(held: object) -> Held:
+    return Held.model_validate(held, from_attributes=True)
+
+
+@router.post("/bundles", openapi_extra=body_of(Envelope))
+async def publish_bundle(plane: Plane, operator: AnOperator, request: Request) -> Published:
+    """Make a signed bundle the newest of its audience."""
+    plane.bundles.require_publisher(operator)
+    return await run_in_threadpool(plane.bundles.publish, await read_body(request, MAX_BYTES), operator)
+
+
+@router.get("/decisions")
+def search_decisions(plane: Plane, operator: AnOperator, wanted: Annotated[Search, Query()]) -> Page:
+    """A page of decisions, newest first."""
+    return plane.decisions.search(operator, wanted, before=wanted.before, limit=wanted.limit)
+
+
+@router.get("/chart")
+def chart_decisions(plane: Plane, operator: AnOperator, wanted: Annotated[Filter, Query()]) -> Chart:
+    """Decisions over time, counted by effect."""
+    return plane.decisions.chart(operator, wanted)
+
+
+@router.get("/fleet")
+def list_fleet(plane: Plane, operator: AnOperator) -> list[Member]:
+    """The agents, and the bundle that each of their processes reports."""
+    return plane.fleet.members(operator)
+
+
+@router.get("/reviews")
+def list_reviews(plane: Plane, operator: AnOperator) -> list[Held]:
+    """The pending reviews that this operator may answer."""
+    return [_shown(held) for held in plane.reviews.pending(operator)]
+
+
+@router.get("/reviews/{review_id}")
+def get_review(plane: Plane, operator: AnOperator, review_id: str) -> Held:
+    """One review, through the approve gate."""
+    return _shown(plane.reviews.get(operator, review_id))
+
+
+@router.post("/reviews/{review_id}/{answer}")
+def answer_review(
+    plane: Plane, operator: AnOperator, review_id: str, answer: Literal["approve", "reject"]
+) -> Held:
+    """Approve or reject, through the approve gate."""
+    return _shown(
+        plane.reviews.answer(operator, review_id, "approved" if answer == "approve" else "rejected")
+    )

@@ -1,0 +1,47 @@
+"""All that the server can do, apart from HTTP. Every method blocks, and may raise `StoreError`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from parapet.server.agents import Agents
+from parapet.server.bundles import Bundles
+from parapet.server.decisions import Decisions
+from parapet.server.fleet import Fleet
+from parapet.server.ingest import Ingest
+from parapet.server.limits import DEFAULT_RATE, RateLimit
+from parapet.server.operators import Operators
+from parapet.server.reviews import Inbox
+from parapet.server.stores import DEFAULT_URL, Stores
+
+DEFAULT_KEEP = timedelta(days=30)
+
+
+class ControlPlane:
+    """`public_keys` are those that sign bundles. Replicas share everything but the rate limit."""
+
+    def __init__(
+        self,
+        store: str = DEFAULT_URL,
+        *,
+        public_keys: Sequence[Ed25519PublicKey] = (),
+        keep: timedelta = DEFAULT_KEEP,
+        rate: float = DEFAULT_RATE,
+    ) -> None:
+        self.stores = stores = Stores(store)
+        self.keep, self.limit = keep, RateLimit(rate)
+        self.operators, self.agents = Operators(stores), Agents(stores)
+        self.bundles = Bundles(stores, public_keys)
+        self.fleet = Fleet(stores, self.agents, self.bundles)
+        self.ingest, self.decisions = Ingest(stores), Decisions(stores)
+        self.reviews = Inbox(stores, self.bundles, self.ingest)
+
+    def prune(self) -> None:
+        self.stores.writes.prune()
+        self.ingest.prune(self.keep)
+
+    def close(self) -> None:
+        self.stores.close()

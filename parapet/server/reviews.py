@@ -1,0 +1,162 @@
+"""The fleet's reviews. Each belongs to one agent, and is answered through the gate of that agent's bundle."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from parapet import audit
+from parapet.control.review_protocol import Ruling, Submission
+from parapet.errors import GovernanceDenied, Refusal, ReviewError, StoreError
+from parapet.governor.gate import Gatekeeper
+from parapet.governor.gather import Gatherer
+from parapet.governor.holding import Holder
+from parapet.governor.passage import Ledger
+from parapet.governor.reviews import Reviews
+from parapet.governor.storage import Storage
+from parapet.principal import Principal
+from parapet.scorers import Scorers
+from parapet.server import clock
+from parapet.server.agents import Agent
+from parapet.server.bundles import Bundles
+from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
+from parapet.server.ingest import Ingest
+from parapet.server.operators import Operator
+from parapet.server.stores import TIMEOUT, Stores
+from parapet.server.tables import review_owners
+from parapet.store import schema
+from parapet.store.database import Transaction
+from parapet.store.review import Request, Review
+from parapet.store.reviews import KEPT_AFTER_END, SqlReviews
+
+SERVER = "(control plane)"
+"""The agent under which the server's own decisions are filed. No agent can have this name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    agent: str
+    audience: str
+    review: Review
+
+
+class Inbox:
+    """Operators' methods raise `NotFound`, `Forbidden` (the gate's reason) or `Conflict` (not pending)."""
+
+    def __init__(self, stores: Stores, bundles: Bundles, ingest: Ingest) -> None:
+        self._stores, self._bundles, self._ingest = stores, bundles, ingest
+        self._sql, self._reading = SqlReviews(stores.writes), SqlReviews(stores.lookups)
+
+    def pending(self, operator: Operator) -> list[Held]:
+        """The reviews that the operator may answer, oldest first."""
+        by_audience: dict[str, dict[str, Held]] = defaultdict(dict)
+        for held in self._pending(operator.principal.tenant):
+            by_audience[held.audience][held.review.id] = held
+        found = []
+        for audience, waiting in by_audience.items():
+            try:
+                gate = self._gate(audience, _Listed(self._stores, [h.review for h in waiting.values()]))
+            except Rejected as why:  # One audience's bundle must not close the others' reviews.
+                audit.log("error", "reviews_unanswerable", {"audience": audience, "error": str(why)})
+            else:
+                found += [waiting[review.id] for review in gate.pending(by=operator.principal)]
+        return sorted(found, key=lambda held: held.review.created)
+
+    def get(self, operator: Operator, review_id: str) -> Held:
+        held = self._find(review_id, tenant=operator.principal.tenant)
+        with _refusals():
+            review = self._gate(held.audience, self._reading).get(review_id, by=operator.principal)
+        return Held(held.agent, held.audience, review)
+
+    def answer(self, operator: Operator, review_id: str, status: Literal["approved", "rejected"]) -> Held:
+        return self._answer(
+            self._find(review_id, tenant=operator.principal.tenant), status, operator.principal
+        )
+
+    def submit(self, agent: Agent, submission: Submission) -> tuple[Review, bool]:
+        subject = submission.subject.value()
+        if agent.tenant not in ("", subject.requester.tenant):
+            raise Forbidden("this agent is enrolled for another tenant")
+        # With its name in the digests, no agent can meet, or spend, another's review.
+        exact, loose = (schema.key_of(agent.name, each) for each in (submission.exact, submission.loose))
+        request = Request(subject, exact, loose, submission.arguments, submission.ttl, submission.max_pending)
+
+        def submit(tx: Transaction) -> tuple[Review, bool]:
+            review, is_new = self._sql.submit(request, spend=submission.spend)
+            if is_new:
+                owner = {"review": review.id, "agent": agent.name, "audience": agent.audience}
+                expires = clock.ticks(review.expires) + KEPT_AFTER_END
+                tx.connection.execute(review_owners.insert(), {**owner, "expires": expires})
+            return review, is_new
+
+        with _refusals():
+            return self._stores.writes.run(submit, locks=[f"submit {loose}"])
+
+    def own(self, agent: Agent, review_id: str) -> Review:
+        return self._find(review_id, agent=agent.name).review
+
+    def own_pending(self, agent: Agent, tenant: str) -> list[Review]:
+        return [held.review for held in self._pending(tenant) if held.agent == agent.name]
+
+    def answer_own(self, agent: Agent, review_id: str, ruling: Ruling) -> Review:
+        held = self._find(review_id, agent=agent.name)
+        if not agent.answers:
+            raise Forbidden("this agent was not enrolled with --answers")
+        return self._answer(held, ruling.status, ruling.by.value()).review
+
+    def _answer(self, held: Held, status: Literal["approved", "rejected"], by: Principal) -> Held:
+        gate = self._gate(held.audience, self._sql)
+        with _refusals():
+            review = (gate.approve if status == "approved" else gate.reject)(held.review.id, by=by)
+        return Held(held.agent, held.audience, review)
+
+    def _find(self, review_id: str, *, agent: str | None = None, tenant: str | None = None) -> Held:
+        if (review := self._reading.get(review_id)) and tenant in (None, review.subject.requester.tenant):
+            for owner in self._stores.rows(review_owners.select().where(review_owners.c.review == review.id)):
+                if agent in (None, owner.agent):
+                    return Held(owner.agent, owner.audience, review)
+        raise NotFound("there is no review with this id")
+
+    def _pending(self, tenant: str) -> list[Held]:
+        waiting, reviews = self._reading.pending(tenant), schema.reviews
+        query = review_owners.select().join(reviews, reviews.c.id == review_owners.c.review)
+        rows = self._stores.rows(
+            query.where(reviews.c.tenant == schema.key_of(tenant), reviews.c.status == "pending")
+        )
+        owners = {row.review: (row.agent, row.audience) for row in rows}
+        return [Held(*owners[review.id], review) for review in waiting if review.id in owners]
+
+    def _gate(self, audience: str, store: SqlReviews) -> Reviews:
+        gatherer = Gatherer(Scorers(), {}, TIMEOUT)
+        holder = Holder(Storage(timeout=TIMEOUT), gatherer, store=store)
+        keeper = Gatekeeper(self._bundles.policies(audience), gatherer, None, Ledger(gatherer, holder))
+        return Reviews(keeper)
+
+    def _record(self, event: dict[str, Any]) -> None:
+        self._ingest.add([event], agent=SERVER)
+
+
+class _Listed(SqlReviews):
+    """Shows one audience's gate only that audience's reviews."""
+
+    def __init__(self, stores: Stores, waiting: list[Review]) -> None:
+        super().__init__(stores.lookups)
+        self._waiting = waiting
+
+    def pending(self, tenant: str) -> list[Review]:
+        return self._waiting
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except GovernanceDenied as denied:
+        raise Forbidden(str(denied)) from None
+    except (ReviewError, Refusal) as error:
+        raise Conflict(str(error)) from None

@@ -1,0 +1,52 @@
+"""The server's ways into the store."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from parapet.server.tables import TABLES
+from parapet.store.database import Database, Transaction
+from parapet.store.location import FOLDER, SQLITE
+
+DEFAULT_URL = f"{SQLITE}{FOLDER}/control-plane.db"
+TIMEOUT = 10.0
+
+
+class Stores:
+    """One database, opened three times: on SQLite, no look-up then waits for a write or a long search."""
+
+    def __init__(self, url: str) -> None:
+        self.writes, self.lookups, self.searches = (
+            Database(url, timeout=TIMEOUT, tables=TABLES) for _ in range(3)
+        )
+
+    def rows(self, query: sa.Select[*tuple[Any, ...]]) -> list[sa.Row[*tuple[Any, ...]]]:
+        return self.lookups.run(lambda tx: list(tx.connection.execute(query)))
+
+    def change(self, statement: sa.Insert | sa.Update | sa.Delete, lock: str) -> int:
+        """Returns the number of rows updated or deleted."""
+        return self.writes.run(lambda tx: tx.connection.execute(statement).rowcount, locks=[lock])
+
+    def open(self) -> None:
+        """Create or migrate the store now, or raise `StoreError`."""
+        for database in (self.writes, self.lookups, self.searches):
+            database.run(lambda _: None)
+
+    def close(self) -> None:
+        for database in (self.writes, self.lookups, self.searches):
+            database.close()
+
+
+def insert(tx: Transaction, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that can be told what to do on a conflict."""
+    return postgresql.insert(table) if tx.connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def put(tx: Transaction, table: sa.Table, row: dict[str, Any]) -> None:
+    """Insert `row`, or replace the one with its primary key."""
+    statement = insert(tx, table).values(row)
+    others = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+    tx.connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=others))
