@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from parapet import audit
 from parapet.decision import Decision
@@ -32,6 +32,11 @@ from parapet.scanners import Scanner
 from parapet.scorers import GroundednessScorer, Grounding, Judge, Scorers
 from parapet.session.block import Session
 from parapet.store.review import ReviewStore
+
+if TYPE_CHECKING:
+    from parapet.control.keys import PrivateKey
+    from parapet.governor.managed import ManagedOptions
+    from parapet.governor.signed import PublicKeys
 
 Who = Principal | str | None
 
@@ -61,6 +66,13 @@ class Status:
     digest: str
     last_success: datetime
     last_error: str | None = None
+    serial: int | None = None
+    expires: datetime | None = None
+    stale: bool = False
+    """The bundle has expired, or the control plane did not confirm it when last asked."""
+    queued: int = 0
+    dropped: int = 0
+    """Decisions that will never reach the control plane."""
 
 
 class Governor:
@@ -115,7 +127,7 @@ class Governor:
         self.reviews = Reviews(self._keeper)
         self._reloading = ForkSafeLock()
         self._watcher: Watcher | None = None
-        self._install(read(), generation=1)
+        self._begin()
 
     @classmethod
     def from_policy_dir(
@@ -129,6 +141,36 @@ class Governor:
             governor._watcher = watcher
             watcher.start(governor.reload)
         return governor
+
+    @staticmethod
+    def from_bundle(
+        file: str | os.PathLike[str],
+        *,
+        public_keys: PublicKeys,
+        audience: str = "default",
+        min_serial: int = 0,
+        **options: Unpack[Options],
+    ) -> Governor:
+        """Load a bundle that one of `public_keys` signed, or raise `PolicyError`."""
+        from parapet.control.keys import load_trusted
+        from parapet.control.sources import FileSource
+        from parapet.governor.signed import SignedGovernor
+
+        return SignedGovernor(
+            FileSource(Path(file), load_trusted(public_keys), audience, min_serial), **options
+        )
+
+    @staticmethod
+    def from_control_plane(
+        url: str, *, key: PrivateKey, public_keys: PublicKeys, **options: Unpack[ManagedOptions]
+    ) -> Governor:
+        """Follow a control plane's bundles, as the agent that `key` is enrolled for, and report to it.
+
+        Raises `PolicyError` if neither the control plane nor the disk has a bundle that can be trusted.
+        """
+        from parapet.governor.managed import ManagedGovernor
+
+        return ManagedGovernor(url, key=key, public_keys=public_keys, **options)
 
     @property
     def status(self) -> Status:
@@ -144,7 +186,7 @@ class Governor:
                 self._status = dataclasses.replace(self._status, last_error=why)
                 audit.log("error", "policy_reload_failed", {"error": why})
                 raise
-            return self._status
+            return self.status
 
     def verify(self) -> None:
         """Raise `PolicyError` for names in the policies that nothing declares. Import your tools first."""
@@ -230,10 +272,16 @@ class Governor:
             surface.output_call(answer, sources, "answer", None, False), self._policies
         )
 
+    def _begin(self) -> None:
+        self._install(self._read(), generation=1)
+
     def _install(self, files: Files, generation: int) -> None:
+        self._load(files, generation)
+        self._status = Status(generation, self._policies.digest, datetime.now(UTC))
+
+    def _load(self, files: Files, generation: int) -> None:
         self._policies = load(files, self._backends, origin=self._origin, generation=generation)
         self._keeper.policies = self._policies
-        self._status = Status(generation, self._policies.digest, datetime.now(UTC))
 
 
 _UNGOVERNED = Gatekeeper(None, Gatherer(Scorers(), {}, 1.0))

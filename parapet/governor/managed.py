@@ -30,6 +30,19 @@ from parapet.policy.folder import Files
 from parapet.store.location import FOLDER
 
 
+class ManagedOptions(Options, total=False):
+    audience: str
+    min_serial: int
+    cache: str | os.PathLike[str]
+    poll_interval: float
+    max_age: float | None
+    timeout: float
+    tls: ssl.SSLContext | None
+    queue_size: int
+    remote_reviews: bool
+    share_review_args: bool | str | Iterable[str]
+
+
 class ManagedGovernor(SignedGovernor):
     _source: RemoteSource
 

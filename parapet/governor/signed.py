@@ -37,12 +37,8 @@ class SignedGovernor(Governor):
 
     def _enforce(self, bundle: Bundle, generation: int, confirmed: datetime) -> None:
         if bundle != self._bundle:
-            super()._install(bundle.files, generation)
-        self._bundle = bundle
-        self._status = dataclasses.replace(
-            self._status,
-            last_success=confirmed,
-            last_error=None,
-            serial=bundle.serial,
-            expires=bundle.expires,
+            self._load(bundle.files, generation)
+        self._bundle, policies = bundle, self._policies
+        self._status = Status(
+            policies.generation, policies.digest, confirmed, None, bundle.serial, bundle.expires
         )
