@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -12,14 +13,28 @@ from parapet.errors import ParapetError
 
 COMMANDS = {
     "demo": "run a governed support agent, offline",
+    "init": "create a starter policy folder, with tests",
+    "check": "find the mistakes in a policy folder",
+    "test": "run a policy folder's test cases",
+    "explain": "show why a call is allowed, held or denied",
+    "report": "count the decisions in an audit log",
     "scan": "highlight personal data, secrets and injection in a file",
     "calibrate": "choose a groundedness threshold from labelled answers",
+    "keygen": "make a key pair, for signing bundles or for an agent",
+    "bundle": "sign, verify or publish a policy folder",
+    "serve": "run the control plane",
+    "agent": "enrol, list or revoke the control plane's agents",
+    "token": "issue, list or revoke operators' tokens",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 on errors or failed cases, and 2 on misuse."""
     words = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # The terminal's encoding may lack a name's letters.
     parser = argparse.ArgumentParser(prog="parapet", description="Govern AI agents with Cedar policies.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

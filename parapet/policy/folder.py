@@ -33,47 +33,71 @@ def line_of(text: str, fragment: str) -> int:
 
 
 def read_folder(folder: Path) -> Files:
+    files, problems = survey(folder)
+    if problems:
+        raise PolicyError(*problems)
+    return files
+
+
+def survey(folder: Path) -> tuple[Files, list[Problem]]:
+    """The files that can be read, and what is wrong with the others. Never enforce a part of a folder."""
     for _ in range(3):
-        before = fingerprint(folder)
+        problems: list[Problem] = []
+        before = _stamps(folder, problems)
         if sum(size for size, *_ in before.values()) > MAX_BYTES:
             raise PolicyError(Problem(str(folder), 0, f"the policy files exceed {MAX_BYTES >> 20} MB"))
-        files = {name: _read(folder, name) for name in sorted(before)}
-        if fingerprint(folder) == before:
-            return files
+        files = {}
+        for name in sorted(before):
+            try:
+                files[name] = read_file(folder, name)
+            except PolicyError as error:
+                problems += error.problems
+        if _stamps(folder, []) == before:
+            return files, sorted(problems, key=lambda problem: problem.file)
     raise PolicyError(Problem(str(folder), 0, "the folder kept changing while it was read"))
 
 
 def fingerprint(folder: Path) -> dict[str, tuple[int, ...]]:
     """Each file's size, times and inode: cheap to take, and different after any save."""
+    problems: list[Problem] = []
+    stamps = _stamps(folder, problems)
+    if problems:
+        raise PolicyError(*problems)
+    return stamps
+
+
+def _stamps(folder: Path, problems: list[Problem]) -> dict[str, tuple[int, ...]]:
+    stamps: dict[str, tuple[int, ...]] = {}
     try:
-        return {
-            name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for name, s in _walk(folder, "", ())
-        }
+        for name, entry in walk(folder):
+            lowered = entry.name.lower()
+            if is_policy_file(name) or name in (ENTITIES, CHECKS):
+                if stat.S_ISREG((s := entry.stat()).st_mode):
+                    stamps[name] = (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)
+                else:
+                    problems.append(Problem(name, 0, "is not a regular file"))
+            elif lowered.removesuffix(".txt") in (ENTITIES, CHECKS) or lowered.endswith(".cedar.txt"):
+                hint = f"policies end in .cedar; {ENTITIES} and {CHECKS} go at the top of the folder"
+                problems.append(Problem(name, 0, "would be ignored under this name", hint))
     except OSError as error:
         raise PolicyError(Problem(str(error.filename), 0, f"cannot be read: {error.strerror}")) from None
+    return stamps
 
 
-def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, os.stat_result]]:
+def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
+    """Every file outside hidden folders, with its path within `folder`."""
     real = Path(os.path.realpath(folder))
     if real in above:
         return  # A link back to a folder that is being read.
     for entry in folder.iterdir():
-        name, lowered = prefix + entry.name, entry.name.lower()
         if entry.is_dir():
             if not entry.name.startswith("."):
-                yield from _walk(entry, name + "/", (*above, real))
-        elif lowered.startswith((".#", "._")):
-            continue  # An editor's lock, or macOS metadata.
-        elif is_policy_file(name) or name in (ENTITIES, CHECKS):
-            if not stat.S_ISREG((status := entry.stat()).st_mode):
-                raise PolicyError(Problem(name, 0, "is not a regular file"))
-            yield name, status
-        elif lowered.removesuffix(".txt") in (ENTITIES, CHECKS) or lowered.endswith(".cedar.txt"):
-            hint = f"policies end in .cedar; {ENTITIES} and {CHECKS} go at the top of the folder"
-            raise PolicyError(Problem(name, 0, "would be ignored under this name", hint))
+                yield from walk(entry, f"{prefix}{entry.name}/", (*above, real))
+        elif not entry.name.startswith((".#", "._")):  # An editor's lock, or macOS metadata.
+            yield prefix + entry.name, entry
 
 
-def _read(folder: Path, name: str) -> str:
+def read_file(folder: Path, name: str) -> str:
     try:
         return (folder / name).read_text(encoding="utf-8-sig")
     except OSError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import cedarpy
 from cedarpy import pst
 
 from parapet.errors import Problem
+from parapet.policy.vocabulary import suggest
 
 MAX_DEPTH = 96
 """Levels in a parsed condition. cedarpy takes 100, and exact comparisons add a few."""
@@ -22,6 +24,21 @@ _BATCH = 100  # Cedar holds the GIL while it builds nodes, so other threads get 
 _STRING_OR_COMMENT = r'"[^"\\]*(?:\\.[^"\\]*)*"?|//[^\n\r]*'
 _TOKEN = re.compile(_STRING_OR_COMMENT + r"|&&|\|\||\b(?:if|has|is)\b|[-+*.!,()\[\]{}]", re.DOTALL)
 _END = re.compile(_STRING_OR_COMMENT + "|;", re.DOTALL)
+_SKIPPED = re.compile(_STRING_OR_COMMENT, re.DOTALL)
+_UNENDED = re.compile(r"end of input|token `(@|permit|forbid)`")
+_WORDS = ("permit", "forbid", "when", "unless", "principal", "action", "resource", "context", "true", "false")
+_METHODS = (
+    "contains containsAll containsAny isEmpty hasTag getTag lessThan lessThanOrEqual greaterThan "
+    "greaterThanOrEqual isIpv4 isIpv6 isLoopback isMulticast isInRange offset durationSince toDate toTime"
+)
+_HINTS = {
+    _UNENDED.pattern: 'does the policy end in ";"?',
+    r"token `\d+`": 'a fraction is written as .greaterThan(decimal("9.99"))',
+    r"token `(and|or|not)`": "write &&, || and !",
+    r"^'=' is not": 'did you mean "=="?',
+    r"^invalid token": 'strings go between straight double quotes, and comments start with "//"',
+    r"`(starts|ends)_?[wW]ith`": 'write like "prefix*" or like "*suffix"',
+}
 _BLANK = re.compile(r"(?:\s+|//[^\n\r]*)*")
 
 
@@ -29,13 +46,25 @@ class Statement(NamedTuple):
     line: int
     text: str
 
+    @property
+    def code(self) -> str:
+        """The text without its comments, on the same lines."""
+        return _SKIPPED.sub(lambda match: match[0] if match[0][0] == '"' else "", self.text)
+
+    def line_of(self, word: str) -> int | None:
+        """The line on which `word` first stands whole, comments aside."""
+        code = self.code
+        edge = r"\w" if re.search(r"\w", word) else "=!<>&|"
+        found = re.search(rf"(?<![{edge}]){re.escape(word)}(?![{edge}])", code)
+        return self.line + code.count("\n", 0, found.start()) if found else None
+
 
 def parse_file(file: str, text: str, problems: list[Problem]) -> Iterator[tuple[Statement, pst.Template]]:
     """Each policy in `text`, in order. Needs a big stack."""
     if not text.strip():
         problems.append(Problem(file, 1, "the file is empty", "delete it, or write a policy"))
     statements = []
-    for statement in _split(text):
+    for statement in split(text):
         if _is_too_deep(statement.text):
             problems.append(Problem(file, statement.line, TOO_DEEP, TOO_DEEP_HINT))
         else:
@@ -56,7 +85,8 @@ def _parse(
         elif "nest" in str(error):
             problems.append(Problem(file, statements[0].line, TOO_DEEP, TOO_DEEP_HINT))
         else:
-            problems.append(Problem(file, statements[0].line, f"syntax error: {error}", _hint(str(error))))
+            line = _offending_line(statements[0], str(error))
+            problems.append(Problem(file, line, f"syntax error: {error}", _hint(str(error))))
         return
     for index, statement in enumerate(statements):
         if policy := parsed.static_policies.get(f"policy{index}"):
@@ -68,15 +98,45 @@ def _parse(
             )
 
 
-def _hint(error: str) -> str:
-    if re.search(r"end of input|token `(@|permit|forbid)`", error):
-        return 'does the policy end in ";"?'
-    if re.search(r"token `\d+`", error):
-        return 'a fraction is written as .greaterThan(decimal("9.99"))'
+def _offending_line(statement: Statement, error: str) -> int:
+    if not error.startswith(("unexpected", "invalid token")):
+        return statement.line_of(_named_in(error)) or statement.line
+    # The parser stops at its first wrong token, so the shortest start that fails alike ends on that line.
+    lines = statement.code.rstrip().split("\n")
+    index = len(lines) - 1
+    if "end of input" not in error:
+        index = bisect.bisect_left(range(index), True, key=lambda last: _error(lines[: last + 1]) == error)
+        if _UNENDED.search(error):  # What is missing belongs before the next policy.
+            index = max((before for before in range(index) if lines[before].strip()), default=index)
+    return statement.line + index
+
+
+def _error(lines: list[str]) -> str:
+    try:
+        cedarpy.policies_to_pst("\n".join(lines))
+    except ValueError as error:
+        return str(error)
     return ""
 
 
-def _split(text: str) -> Iterator[Statement]:
+def _named_in(error: str) -> str:
+    named = re.search(r"`([^`.]+)|'(.+?)'|: (\S+)$", error)
+    return named[named.lastindex or 0] if named else ""
+
+
+def _hint(error: str) -> str:
+    for pattern, hint in _HINTS.items():
+        if re.search(pattern, error):
+            return hint
+    if "not a valid method" in error:
+        return suggest(_named_in(error), _METHODS.split())
+    if re.match("invalid (variable|policy|member)", error):
+        return suggest(_named_in(error), _WORDS)
+    return ""
+
+
+def split(text: str) -> Iterator[Statement]:
+    """The statements in `text`, whether or not they parse."""
     ends = [match.end() for match in _END.finditer(text) if match[0] == ";"]
     line, counted, start = 1, 0, 0
     for end in (*ends, len(text)):

@@ -1,0 +1,1 @@
+"""What the commands for policy authors do: check, test, explain and report."""

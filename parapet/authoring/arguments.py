@@ -1,0 +1,157 @@
+"""Holding policies against the signatures of the tools that they cover."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from cedarpy import pst
+
+from parapet.authoring import validator
+from parapet.authoring.app import App
+from parapet.authoring.conditions import Assumption, Trace, is_argument, paths_read, tested_path
+from parapet.authoring.finding import ERROR, WARNING
+from parapet.authoring.shapes import ABSENT, UNFIT, UNKNOWN, Found, Signature
+from parapet.errors import Problem
+from parapet.policy.coverage import Coverage, Group
+from parapet.policy.load import Policies
+from parapet.policy.rule import Rule
+from parapet.policy.uses import How
+from parapet.policy.vocabulary import EACH, Path, Resource, show_path, suggest
+from parapet.principal import show_uid
+
+ABSENT_OK = "may_be_absent"
+"""The annotation that names the optional arguments whose absence a forbid means to let through."""
+
+Report = Iterator[tuple[str, Problem]]
+
+
+class Arguments:
+    def __init__(self, policies: Policies, app: App) -> None:
+        tools = [resource for resource in app.resources if resource.type == "Tool"]
+        self._policies, self._coverage = policies, Coverage(policies, tools)
+        self._signatures = {tool: Signature(tool, app.guards.get(tool)) for tool in tools}
+        self._distinct: dict[object, list[Resource]] = {}
+        self._tests: list[tuple[validator.Readings, Rule, pst.Expr, Resource]] = []
+
+    def problems(self) -> Report:
+        for rule in self._policies.rules:
+            if "args" in rule.uses.keys:
+                yield from self._of_rule(rule)
+        complaints = validator.validate(readings for readings, *_ in self._tests)
+        for readings, rule, test, tool in self._tests:
+            if complaint := complaints.get(readings):
+                found = {path: self._signatures[tool].find for path in paths_read(test) if is_argument(path)}
+                types = " and ".join(
+                    f"{show_path(path)} is {_kinds(find(path))}" for path, find in found.items()
+                )
+                message = f"{types or 'an argument has the wrong type'} in {_name(tool)}"
+                yield ERROR, rule.problem(message, f"Cedar: {complaint}")
+
+    def _of_rule(self, rule: Rule) -> Report:
+        covered = [
+            (group, tool, {path: self._signatures[tool].find(path) for path in paths})
+            for group in self._coverage.groups(rule)
+            if (paths := tuple(dict.fromkeys(use.path for use in group.uses.values if is_argument(use.path))))
+            for tool in self._unlike(group, paths)
+        ]
+        everywhere: dict[Path, list[Found]] = {}
+        for _, _, found in covered:
+            for path, each in found.items():
+                everywhere.setdefault(path, []).append(each)
+        nowhere = {path for path, found in everywhere.items() if all(each.is_missing for each in found)}
+        for path, alternatives in everywhere.items():
+            if path not in nowhere:
+                yield from _values(rule, path, alternatives)
+            elif (
+                len(path) > 3 and path[-1] is not EACH and path[:-1] not in nowhere
+            ):  # verify() has the rest.
+                siblings = {name for each in alternatives for name in each.siblings}
+                message = f"no tool that this policy covers has {show_path(path)}"
+                yield ERROR, rule.problem(message, suggest(str(path[-1]), siblings))
+        for group, tool, found in covered:
+            yield from self._of_tool(rule, group, tool, found, nowhere)
+
+    def _unlike(self, group: Group, paths: tuple[Path, ...]) -> list[Resource]:
+        """One tool for each way in which the group's signatures answer `paths`."""
+        if len(group.resources) == 1:
+            return list(group.resources)
+        key = (group.resources, paths)
+        if key not in self._distinct:
+            tools = reversed(group.resources)
+            kinds = {tuple(self._signatures[tool].find(path)[:2] for path in paths): tool for tool in tools}
+            self._distinct[key] = list(kinds.values())
+        return self._distinct[key]
+
+    def _of_tool(
+        self, rule: Rule, group: Group, tool: Resource, found: Mapping[Path, Found], nowhere: set[Path]
+    ) -> Report:
+        signature = self._signatures[tool]
+
+        def trace(absent: Path | None) -> Trace:
+            return Trace(rule, self._policies.entities, group.place, _presence(signature, absent))
+
+        usual = trace(None)
+        for test, always in usual.tests:
+            self._tests.append((validator.readings(test, signature), rule, test, tool))
+            for path in filter(is_argument, paths_read(test)):
+                if signature.find(path).is_missing and path not in nowhere:
+                    message = f"{show_path(path)} is missing in {_name(tool)}, so reading it denies the call"
+                    hint = f"narrow the scope, or test `{_has(path)}` first"
+                    yield ERROR if always else WARNING, rule.problem(message, hint)
+        for path, each in found.items():
+            is_compared = any(use.path == path and use.how is not How.PRESENT for use in group.uses.values)
+            if is_compared and each.kinds - {ABSENT} == {UNFIT}:
+                message = f"{show_path(path)} is {UNFIT} in {_name(tool)}"
+                yield (
+                    ERROR,
+                    rule.problem(message, "pass a string, number or datetime, or derive a fact from it"),
+                )
+            elif is_compared and each.is_optional and EACH not in path and usual.truth is not False:
+                yield from _absent(rule, path, tool, trace(path))
+
+
+def _presence(signature: Signature, absent: Path | None) -> Assumption:
+    def assume(test: pst.Expr) -> bool | None:
+        if not (path := tested_path(test)) or not is_argument(path):
+            return None
+        if signature.find(path).is_missing or (absent and path[: len(absent)] == absent):
+            return False
+        steps = [signature.find(path[:end]) for end in range(3, len(path) + 1)]
+        return True if all(each.kinds.isdisjoint((ABSENT, UNKNOWN)) for each in steps) else None
+
+    return assume
+
+
+def _absent(rule: Rule, path: Path, tool: Resource, without: Trace) -> Report:
+    name = ".".join(map(str, path[2:]))
+    if name in rule.annotations.get(ABSENT_OK, "").replace(",", " ").split():
+        return
+    optional = f"{show_path(path)} is optional in {_name(tool)}"
+    if any(read[: len(path)] == path for test, _ in without.tests for read in paths_read(test)):
+        message = f"{optional}, and reading it denies a call without it"
+        yield WARNING, rule.problem(message, f'test `{_has(path)}` first, or add @{ABSENT_OK}("{name}")')
+    elif rule.forbids and without.truth is False:
+        hint = f'forbid `!({_has(path)})` too, or add @{ABSENT_OK}("{name}")'
+        yield WARNING, rule.problem(f"{optional}, and a call without it slips past this forbid", hint)
+
+
+def _values(rule: Rule, path: Path, alternatives: list[Found]) -> Report:
+    """A misspelt value of an enum or a Literal. Python does not enforce those, so this only warns."""
+    present = [each for each in alternatives if not each.is_missing]
+    if all(each.literals for each in present):
+        known = {literal for each in present for literal in each.literals}
+        for literal in sorted(each for each in rule.uses.literals(path) - known if isinstance(each, str)):
+            message = f'"{literal}" is not among the values of {show_path(path)}'
+            yield WARNING, rule.problem(message, suggest(literal, known))
+
+
+def _has(path: Path) -> str:
+    return f"{show_path(path[:-1])} has {path[-1]}"
+
+
+def _kinds(found: Found) -> str:
+    return " or ".join(sorted(found.kinds - {ABSENT}))
+
+
+def _name(tool: Resource) -> str:
+    return show_uid((tool.type, tool.name))

@@ -1,0 +1,97 @@
+"""Everything that can be said of a policy folder before any call is made."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from parapet.authoring import validator
+from parapet.authoring.app import App, import_app
+from parapet.authoring.arguments import Arguments
+from parapet.authoring.finding import ERROR, WARNING, Finding, place
+from parapet.authoring.gaps import gaps
+from parapet.errors import ParapetError, PolicyError, Problem
+from parapet.policy.folder import CHECKS, ENTITIES, Files, survey
+from parapet.policy.load import Backends, Policies, load
+from parapet.policy.verify import unknown_names, unknown_roles
+
+# The refusals that would be false if this file were left out.
+_RESTS_ON = {
+    CHECKS: re.compile(r"budget|context\.(patterns|judge|usage)"),
+    ENTITIES: re.compile("has no attribute|no gate can reach"),
+}
+
+
+class Checked(NamedTuple):
+    policies: int
+    """How many there are, or 0 if the folder does not load."""
+    findings: list[Finding]
+
+    def count_of(self, severity: str) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+
+def check(folder: Path, modules: Sequence[str] = (), transforms: Collection[str] = ()) -> Checked:
+    """`modules` are the application's. `transforms` names those that it will supply."""
+    try:
+        files, refusals = survey(folder)
+    except PolicyError as error:
+        return Checked(0, place(((ERROR, problem) for problem in error.problems), {}))
+    app, failure = None, None
+    try:
+        app = import_app(modules) if modules else None
+    except ParapetError as error:
+        failure = error
+    backends = app.backends if app else Backends()
+    backends = dataclasses.replace(backends, transforms={*backends.transforms, *transforms})
+    policies = _load(files, backends, str(folder), refusals)
+    if isinstance(failure, PolicyError) and (shared := set(failure.problems).intersection(refusals)):
+        # The application loads this very folder, and knows better which transforms and kinds exist.
+        refusals = [*failure.problems] if len(shared) == len(failure.problems) else refusals
+    elif failure:
+        refusals.append(Problem("--app", 0, str(failure)))
+    problems = [(ERROR, problem) for problem in refusals]
+    if policies:
+        problems += _advice(policies, app, str(folder))
+    return Checked(len(policies.rules) if policies else 0, place(problems, files))
+
+
+def _load(files: Files, backends: Backends, origin: str, refusals: list[Problem]) -> Policies | None:
+    """Adds to `refusals`. A broken settings file is set aside, so that it hides no other mistake."""
+    broken = {problem.file for problem in refusals} & _RESTS_ON.keys()
+    try:
+        policies = load({name: files[name] for name in files if name not in broken}, backends, origin=origin)
+    except PolicyError as error:
+        unsure = [_RESTS_ON[name] for name in broken]
+        found = [each for each in error.problems if not any(rests.search(each.message) for rests in unsure)]
+        refusals += [each for each in found if each.file != origin or not refusals]
+        if ({problem.file for problem in found} - broken) & _RESTS_ON.keys():
+            _load(files, backends, origin, refusals)
+        return None
+    return None if refusals else policies
+
+
+def _advice(policies: Policies, app: App | None, origin: str) -> Iterator[tuple[str, Problem]]:
+    if app:
+        yield from ((ERROR, problem) for problem in unknown_names(policies, app.resources))
+        yield from Arguments(policies, app).problems()
+    else:
+        yield from ((WARNING, problem) for problem in unknown_roles(policies))
+    yield from ((ERROR, problem) for problem in _literals(policies))
+    yield from ((WARNING, problem) for problem in gaps(policies, app, origin))
+
+
+def _literals(policies: Policies) -> Iterator[Problem]:
+    written = [
+        (rule, text, test)
+        for rule in policies.rules
+        for clause in rule.policy.clauses
+        for text, test in validator.constructed(clause.expr)
+    ]
+    complaints = validator.validate(test for _, _, test in written)
+    for rule, text, test in written:
+        if test in complaints:
+            yield rule.problem(f'"{text}" is not valid here', f"Cedar: {complaints[test].split(': ', 1)[-1]}")

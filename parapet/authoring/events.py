@@ -1,0 +1,120 @@
+"""Finding the decision events in a log that holds other lines too."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from parapet.principal import Uid
+
+MAX_LINE_BYTES = 1 << 20
+EFFECTS = ("allow", "review", "deny")
+
+_decode = json.JSONDecoder().raw_decode
+_OBJECT = re.compile(r'\{\s*"')
+_MAX_STARTS = 4  # A log's prefix may hold braces of its own.
+_WRAPPERS = ("log", "message", "msg", "MESSAGE")  # Where Docker, journald and JSON formatters put a line.
+_UID = re.compile(r'(Tool|Model|Answer)::"(.*)"', re.DOTALL)
+_ESCAPE = re.compile(r'\\(?:u\{([0-9a-f]{1,4})\}|(["\\]))')
+_FAILED = re.compile(r"(policy[0-9]+): (.*)", re.DOTALL)
+
+
+class Event(NamedTuple):
+    effect: str
+    reason: str
+    principal: str
+    action: str
+    resource: str
+    digest: str
+    timestamp: str
+    determining: list[str]
+    names: list[str]
+    """The `@id`s of the policies that determined it or failed."""
+    errors: list[str]
+    context: dict[str, Any]
+
+    @property
+    def stage(self) -> Any:
+        return self.context.get("stage", "")
+
+    @property
+    def shadow(self) -> dict[str, str]:
+        changes: dict[str, str] = self.context.get("shadow", {})
+        return changes
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Each error by its policy's positional id."""
+        return {match[1]: match[2] for match in map(_FAILED.fullmatch, self.errors) if match}
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether a policy without an `@id` took part."""
+        return len({*self.determining, *self.failed}) > len(self.names)
+
+    @property
+    def is_default_deny(self) -> bool:
+        return self.effect == "deny" and not self.determining and not self.errors
+
+    @property
+    def resource_uid(self) -> Uid | None:
+        if not (match := _UID.fullmatch(self.resource)):
+            return None
+        return match[1], _ESCAPE.sub(lambda each: each[2] or chr(int(each[1], 16)), match[2])
+
+
+class Log:
+    """Reads one line at a time, and counts those that it passes over."""
+
+    def __init__(self) -> None:
+        self.other_lines = 0
+        self.damaged_lines = 0
+        """Those that seem to hold a decision but cannot be read, or that are too long to tell."""
+
+    def events(self, stream: IO[bytes]) -> Iterator[Event]:
+        while line := stream.readline(MAX_LINE_BYTES):
+            if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
+                while (rest := stream.readline(MAX_LINE_BYTES)) and not rest.endswith(b"\n"):
+                    pass
+                self.damaged_lines += 1
+            elif b"determining_policies" not in line:
+                self.other_lines += bool(line.strip())
+            elif event := parse(line.decode(errors="replace")):
+                yield event
+            else:
+                self.damaged_lines += 1
+
+
+def parse(line: str, *, unwrap: bool = True) -> Event | None:
+    """The event in `line`, which may follow a prefix or be wrapped in another logger's JSON."""
+    at = 0
+    for _ in range(_MAX_STARTS):
+        if not (start := _OBJECT.search(line, at)):
+            break
+        try:
+            record, at = _decode(line, start.start())
+        except (ValueError, RecursionError):
+            at = start.end()
+            continue
+        if "determining_policies" in record:
+            return _event(record)
+        for wrapped in map(record.get, _WRAPPERS if unwrap else ()):
+            if isinstance(wrapped, str) and (event := parse(wrapped, unwrap=False)):
+                return event
+    return None
+
+
+def _event(record: dict[str, Any]) -> Event | None:
+    texts = [record.get(key) for key in ("decision", "reason", "principal", "action", "resource")]
+    texts += [record.get("policy_digest", ""), str(record.get("timestamp", ""))]
+    lists = [record.get(key, []) for key in ("determining_policies", "policy_ids", "errors")]
+    context = record.get("context", {})
+    shadow = context.get("shadow", {}) if isinstance(context, dict) else None
+    if not isinstance(shadow, dict) or not all(isinstance(each, list) for each in lists):
+        return None
+    words = [*texts, *lists[0], *lists[1], *lists[2], *shadow.values()]
+    if texts[0] in EFFECTS and all(isinstance(word, str) for word in words):
+        return Event._make([*texts, *lists, context])
+    return None

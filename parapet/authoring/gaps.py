@@ -1,0 +1,126 @@
+"""Calls that can never go through: a tool that nothing permits, and a review that nobody may approve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cedarpy import pst
+
+from parapet.authoring.app import App
+from parapet.authoring.conditions import Assumption, Trace
+from parapet.errors import Problem
+from parapet.policy import exact
+from parapet.policy.coverage import Coverage, Group
+from parapet.policy.load import Policies
+from parapet.policy.rule import Rule
+from parapet.policy.vocabulary import ANSWER, APPROVE, EACH, MODEL, RESOURCE_TYPES, TOOL, Gate, Resource
+from parapet.principal import show_uid
+
+_GATES = (MODEL, TOOL, ANSWER)
+_HELD_BY = ("context", "held_by")
+
+
+def gaps(policies: Policies, app: App | None, origin: str) -> Iterator[Problem]:
+    """Without the application, its decorators may add any label to a tool, so less can be said."""
+    named = {
+        uid: rule for rule in reversed(policies.rules) for uid in rule.entities if uid[0] in RESOURCE_TYPES
+    }
+    declared = {uid for uid in policies.entities.named if uid[0] in RESOURCE_TYPES}
+    if app:
+        decorated = {(each.type, each.name) for each in app.resources}
+        resources = {*app.resources, *(Resource(*uid) for uid in declared - decorated)}
+    else:
+        resources = {Resource(*uid) for uid in (*named, *declared)}
+    permits = list(filter(grants, policies.rules))
+    coverage = Coverage(policies, resources)
+    if app or not any(_by_label(rule) for rule in permits if TOOL in rule.gates):
+        for resource in _unpermitted(coverage, permits):
+            uid = (resource.type, resource.name)
+            message, hint = f"nothing permits {show_uid(uid)}", "every call of it is denied"
+            yield named[uid].problem(message, hint) if uid in named else Problem(origin, 0, message, hint)
+    yield from _unapprovable(policies, coverage, [rule for rule in permits if APPROVE in rule.gates], app)
+
+
+def grants(rule: Rule) -> bool:
+    return not (rule.forbids or rule.is_shadow or rule.transform)
+
+
+def _by_label(rule: Rule) -> bool:
+    return any(kind == "Label" for kind, _ in rule.entities)
+
+
+def _groups(coverage: Coverage, rule: Rule, *gates: Gate) -> list[Group]:
+    return [group for group in coverage.groups(rule, gates) if group.uses.truth is not False]
+
+
+def _unpermitted(coverage: Coverage, permits: list[Rule]) -> list[Resource]:
+    left = dict.fromkeys(coverage.containers)
+    seen: dict[int, Group] = {}  # Alike policies share one tuple of resources, which is struck off once.
+    for rule in sorted(permits, key=lambda rule: rule.resource is not None):
+        if not left:
+            break
+        for group in _groups(coverage, rule, *_GATES):
+            if seen.setdefault(id(group.resources), group) is group:
+                for resource in group.resources:
+                    left.pop(resource, None)
+    return list(left)
+
+
+def _unapprovable(
+    policies: Policies, coverage: Coverage, approvers: list[Rule], app: App | None
+) -> Iterator[Problem]:
+    reviews = [rule for rule in policies.rules if rule.is_review]
+    hint = 'add a permit that names Action::"approve"'
+    if not approvers:
+        yield from (rule.problem("nobody may approve this review", hint) for rule in reviews)
+        return
+    if not reviews or (not app and any(map(_by_label, approvers))):
+        return
+    always: set[Resource] = set()
+    sometimes: dict[Resource, list[tuple[Rule, Group]]] = {}
+    for permit in approvers:
+        for group in _groups(coverage, permit, APPROVE):
+            if not permit.uses.literals((*_HELD_BY, EACH)):
+                always.update(group.resources)
+                continue
+            for resource in group.resources:
+                sometimes.setdefault(resource, []).append((permit, group))
+    for rule in reviews if len(always) < len(coverage.containers) else ():
+        held = (each for group in _groups(coverage, rule, *_GATES) for each in group.resources)
+        for resource in (each for each in held if each not in always):
+            traces = (
+                Trace(permit, policies.entities, group.place, _held_by(rule.label))
+                for permit, group in sometimes.get(resource, ())
+            )
+            if all(trace.truth is False for trace in traces):
+                uid = show_uid((resource.type, resource.name))
+                yield rule.problem(f"nobody may approve this review of {uid}", hint)
+                break
+
+
+def _held_by(label: str) -> Assumption:
+    """That this one policy holds the call."""
+
+    def assume(test: pst.Expr) -> bool | None:
+        if not isinstance(test, pst.BinaryOp):
+            return None
+        sides = [_names(side, label) for side in (test.left, test.right)]
+        if _HELD_BY not in map(exact.path_of, (test.left, test.right)) or None in sides:
+            return None
+        left, right = (side or set() for side in sides)
+        return {
+            "contains": right <= left,
+            "contains_all": right <= left,
+            "contains_any": bool(left & right),
+            "eq": left == right,
+        }.get(test.op)
+
+    return assume
+
+
+def _names(expr: pst.Expr, label: str) -> set[str] | None:
+    if exact.path_of(expr) == _HELD_BY:
+        return {label}
+    elements = expr.elements if isinstance(expr, pst.Set) else (expr,)
+    names = [each.value for each in elements if isinstance(each, pst.StringLit)]
+    return set(names) if len(names) == len(elements) else None

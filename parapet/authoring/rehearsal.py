@@ -1,0 +1,173 @@
+"""Passing a described call through the real gate, with no store, no model and no audit line."""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from parapet.authoring.app import App, import_app
+from parapet.authoring.scenario import Approval, Scenario
+from parapet.decision import Decision
+from parapet.errors import ParapetError, Refusal
+from parapet.governor import reviews, surface
+from parapet.governor.call import Call
+from parapet.governor.gate import Gatekeeper
+from parapet.governor.gather import Gatherer
+from parapet.governor.tally import amount_of
+from parapet.policy.folder import read_folder
+from parapet.policy.load import Backends, load
+from parapet.policy.slice import Verdict
+from parapet.policy.vocabulary import RESULT, TOOL, Resource, suggest
+from parapet.principal import Principal
+from parapet.scanners import Finding, Scanner
+from parapet.scorers import Scorers
+from parapet.session.block import Session, governance
+from parapet.store.review import HoldingRule, Review, Subject
+from parapet.testing import ScriptedJudge
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+_SECONDS = 30.0
+_FOUND_KINDS = ("pii", "secrets", "patterns")
+
+
+class BadScenario(ParapetError):
+    """The description names something that the folder or the application lacks."""
+
+
+class Outcome(NamedTuple):
+    call: Call
+    verdict: Verdict
+    decision: Decision
+
+
+class _Unaudited(Gatekeeper):
+    outcome: Outcome
+
+    def _report(self, call: Call, verdict: Verdict, decision: Decision) -> None:
+        self.outcome = Outcome(call, verdict, decision)
+
+
+class _KindsOnly:
+    """Stands in for an application's scanner, which may need a model."""
+
+    slow = False
+
+    def __init__(self, scanner: Scanner) -> None:
+        self.kinds = scanner.kinds
+
+    def scan(self, text: str) -> list[Finding]:
+        return []
+
+
+class Rehearsal:
+    """`modules` are the application's. Each of `transforms` that it lacks leaves the text as it is."""
+
+    def __init__(self, folder: Path, modules: Sequence[str] = (), transforms: Collection[str] = ()) -> None:
+        files = read_folder(folder)
+        self._app = import_app(modules) if modules else App()
+        own = self._app.backends.transforms
+        functions = {name: str for name in transforms if name != "redact"} | dict(
+            own if isinstance(own, Mapping) else {}
+        )
+        scorers = Scorers(judge=ScriptedJudge())
+        scanners = [_KindsOnly(scanner) for scanner in self._app.backends.scanners]
+        self.policies = load(files, Backends(scorers, "rules", scanners, functions), origin=str(folder))
+        self._keeper = _Unaudited(self.policies, Gatherer(scorers, functions, _SECONDS))
+        self._declared: dict[tuple[str, str], list[Resource]] = {}
+        for resource in self._app.resources:
+            self._declared.setdefault((resource.type, resource.name), []).append(resource)
+
+    def run(self, scenario: Scenario) -> Outcome:
+        for mistake in self._mistakes(scenario):
+            raise BadScenario(mistake)
+        principal = scenario.principal.principal()
+        call = self._call(scenario)
+        if scenario.approve:
+            call = _approval(scenario.approve, call.resource, principal)
+        else:
+            call.principal, call.can_alter = principal, True
+            call.session = Session(governance(principal, facts=scenario.facts), None)
+        call.raises = False
+        call.context |= self._given(scenario) | {"usage": self._usage(scenario, call)}
+        self._keeper.check(call)
+        return self._keeper.outcome
+
+    def resource(self, kind: str, name: str, labels: Collection[str] = ()) -> Resource:
+        """As the application declares it, if it does so once."""
+        declared = self._declared.get((kind, name), [])
+        if len(declared) != 1:
+            return Resource(kind, name, frozenset(labels))
+        return declared[0]._replace(labels=declared[0].labels.union(labels))
+
+    def _call(self, scenario: Scenario) -> Call:
+        if scenario.has("prompt"):
+            call = surface.input_call(scenario.prompt, scenario.resource or "model", None, False)
+            call.model = scenario.model or call.model
+            return call
+        if scenario.has("answer"):
+            name = scenario.resource or "answer"
+            return surface.output_call(scenario.answer, scenario.sources, name, None, False)
+        resource, args = self.resource("Tool", scenario.tool, scenario.labels), scenario.args
+        guard = self._app.guards.get(self.resource("Tool", scenario.tool))
+        if guard:
+            parameters = guard.binder.signature.parameters.values()
+            args = {each.name: each.default for each in parameters if each.default is not each.empty} | args
+        call = surface.tool_call(scenario.tool, args, (), None, None, False)
+        call.resource = resource
+        if scenario.has("result"):
+            call.gate, call.payload = RESULT, scenario.result
+        elif guard and guard.scan is not None:
+            call.payload = {name: value for name, value in args.items() if name in guard.scan}
+        return call
+
+    def _given(self, scenario: Scenario) -> dict[str, Any]:
+        """The gate does not gather a key that is already in the context."""
+        verdicts = scenario.verdicts
+        given = verdicts.model_dump(include={*_FOUND_KINDS, "injection", "media"}, exclude_unset=True)
+        if verdicts.has("grounded"):
+            given["groundedness"] = {"failed": not verdicts.grounded}
+        given["judge"] = {"failed": bool(verdicts.violations), "violations": verdicts.violations}
+        given["session"] = scenario.history.model_dump()
+        return given
+
+    def _usage(self, scenario: Scenario, call: Call) -> dict[str, Decimal]:
+        usage = {}
+        for name, budget in self.policies.checks.budgets.items() if call.gate in (TOOL, RESULT) else ():
+            try:
+                if budget.tool == call.resource.name:
+                    usage[name] = _EXACT.add(scenario.used.get(name, 0), amount_of(budget, call.args))
+            except Refusal as refusal:
+                if name in self.policies.enforced.budgets and call.gate is TOOL:
+                    call.refusal = refusal
+        return usage
+
+    def _mistakes(self, scenario: Scenario) -> Iterator[str]:
+        checks = self.policies.checks
+        named: list[tuple[str, Collection[str], Collection[str]]] = [
+            ("violation", scenario.verdicts.violations, checks.violations),
+            ("budget", scenario.used, checks.budgets),
+        ]
+        for key in filter(scenario.verdicts.has, _FOUND_KINDS):
+            named.append(
+                (f"kind of {key}", getattr(scenario.verdicts, key), self.policies.scanners.kinds(key))
+            )
+        if scenario.approve:
+            reviews = [rule.label for rule in self.policies.rules if rule.is_review]
+            named.append(("review policy", scenario.approve.held_by, reviews))
+        if scenario.has("tool") and not (tool := self.resource("Tool", scenario.tool)).open:
+            named.append(("argument", scenario.args, tool.parameters))
+        for what, names, known in named:
+            for name in (name for name in names if name not in known):
+                hint = suggest(name, known)
+                yield f'unknown {what} "{name}"' + (f" ({hint})" if hint else "")
+
+
+def _approval(approval: Approval, held: Resource, by: Principal) -> Call:
+    rules = tuple(HoldingRule(name, "", "") for name in approval.held_by)
+    subject = Subject(approval.requester.principal(), held.type, held.name, tuple(held.labels), rules)
+    now = datetime.now(UTC)
+    return reviews._call(Review("", "pending", subject, now, now), by, "approve")

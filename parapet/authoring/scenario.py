@@ -1,0 +1,182 @@
+"""A call described as data, by a test case or on the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self, get_args
+
+import pydantic
+
+from parapet.policy.vocabulary import suggest
+from parapet.principal import Principal
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _by_id(value: Any) -> Any:
+    return {"id": value} if isinstance(value, str) else value
+
+
+def _amount(value: Any) -> Decimal:
+    if type(value) not in (int, Decimal) or value < 0:
+        raise ValueError("what a budget has used is a number, and not a negative one")
+    return Decimal(value)
+
+
+Name = Annotated[str, pydantic.StringConstraints(min_length=1)]
+Names = Annotated[list[Name], pydantic.BeforeValidator(_listed)]
+Amount = Annotated[Decimal, pydantic.BeforeValidator(_amount)]
+Count = Annotated[int, pydantic.Field(ge=0)]
+
+
+class Strict(pydantic.BaseModel, extra="forbid", strict=True):
+    def has(self, field: str) -> bool:
+        return field in self.model_fields_set
+
+
+class Person(Strict):
+    id: Name
+    tenant: str = ""
+    roles: Names = []
+    groups: Names = []
+    scopes: Names = []
+    claims: dict[str, Any] = {}
+    groups_known: bool = True
+
+    def principal(self) -> Principal:
+        return Principal(**dict(self))
+
+
+Who = Annotated[Person, pydantic.BeforeValidator(_by_id)]
+
+
+class History(Strict):
+    labels: Names = []
+    called: Names = []
+    tool_calls: Count = 0
+    model_calls: Count = 0
+
+
+class Verdicts(Strict):
+    """What the checks are taken to say. The text is really scanned and scored for those left out."""
+
+    pii: Names = []
+    secrets: Names = []
+    patterns: Names = []
+    injection: bool = False
+    media: bool = False
+    grounded: bool = True
+    violations: Names = []
+
+
+class Approval(Strict):
+    requester: Who
+    held_by: Names = []
+
+
+# The fields that mean something for one kind of call only.
+_BELONGS_TO = {
+    "tool": ("args", "labels", "result", "used"),
+    "prompt": ("model",),
+    "answer": ("sources",),
+}
+
+
+class Scenario(Strict):
+    principal: Who
+    tool: Name = "tool"
+    prompt: Any = None
+    answer: Any = None
+    resource: Name | None = None
+    args: dict[str, Any] = {}
+    labels: Names = []
+    result: Any = None
+    model: Name | None = None
+    sources: Annotated[list[Any], pydantic.BeforeValidator(_listed)] = []
+    approve: Approval | None = None
+    facts: dict[str, Any] = {}
+    history: History = History()
+    used: dict[str, Amount] = {}
+    """What each budget has counted before this call."""
+    verdicts: Verdicts = Verdicts()
+
+    @pydantic.model_validator(mode="after")
+    def _is_one_call(self) -> Self:
+        if sum(map(self.has, _BELONGS_TO)) != 1:
+            raise ValueError("describe one call, with one of tool, prompt and answer")
+        for kind, fields in _BELONGS_TO.items():
+            for field in filter(self.has, () if self.has(kind) else fields):
+                raise ValueError(f"{field} goes with {kind}")
+        if self.has("tool") and self.has("resource"):
+            raise ValueError("resource names a model or an answer; a tool's name is in tool")
+        if self.approve and self.has("result"):
+            raise ValueError("a tool's result is never held, so it cannot be approved")
+        return self
+
+
+Effect = Literal["allow", "deny", "review"]
+
+
+class Case(Scenario):
+    name: Name
+    expect: Effect
+    by: Names = []
+    error: Any = False
+    shadow: dict[str, Literal[Effect, "alter"]] = {}
+    altered: Any = None
+
+    @pydantic.model_validator(mode="after")
+    def _can_happen(self) -> Self:
+        if not isinstance(self.error, bool | str) or self.error == "":
+            raise ValueError("error is true, or a part of the reason")
+        if self.error and self.expect != "deny":
+            raise ValueError("an error always denies, so error goes with expect: deny")
+        return self
+
+
+class CaseFile(Strict):
+    principal: Who | None = None
+    cases: Annotated[list[Case], pydantic.Field(min_length=1)]
+
+
+_REWORDED = {
+    "missing": "is missing",
+    "model_type": "must be a mapping",
+    "dict_type": "must be a mapping",
+    "too_short": "must not be empty",
+    "string_too_short": "must not be empty",
+}
+
+
+def mistakes(
+    invalid: pydantic.ValidationError, model: type[Strict]
+) -> Iterator[tuple[tuple[str | int, ...], str, str]]:
+    """Each mistake's keys, message and hint."""
+    for error in invalid.errors():
+        keys, kind, hint = error["loc"], error["type"], ""
+        message = _REWORDED.get(kind) or error["msg"].replace("Input should", "must").removeprefix(
+            "Value error, "
+        )
+        name = ".".join(
+            key for key in keys[2 if keys[:1] == ("cases",) and keys[1:] else 0 :] if isinstance(key, str)
+        )
+        if kind == "extra_forbidden":
+            message, hint = (
+                f'unknown field "{keys[-1]}"',
+                suggest(str(keys[-1]), _fields_at(model, keys[:-1])),
+            )
+        elif kind != "value_error":
+            message = f"{name or 'this'} {message}"
+            hint = "quote it" if kind == "string_type" and not isinstance(error["input"], list | dict) else ""
+        yield keys, message, hint
+
+
+def _fields_at(model: Any, keys: tuple[str | int, ...]) -> list[str]:
+    for key in (key for key in keys if isinstance(key, str)):
+        model = model.model_fields[key].annotation
+        while arguments := get_args(model):
+            model = arguments[0]
+    return list(model.model_fields)

@@ -1,0 +1,220 @@
+"""What a tool's type annotations say about the values that policies will see."""
+
+from __future__ import annotations
+
+import collections.abc as abc
+import dataclasses
+import datetime
+import enum
+import functools
+import inspect
+import ipaddress
+import numbers
+import os
+import sys
+import types
+import typing
+import uuid
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import pydantic
+
+from parapet.decorators.guard import Guard
+from parapet.policy.vocabulary import BOOL, DATETIME, EACH, NUMBER, RECORD, SET, STRING, Path, Resource
+
+UNKNOWN, ABSENT, UNFIT = "anything", "absent", "of a type that Cedar cannot represent"
+
+# The first match wins: a bool is a number, and a datetime is a date.
+_SCALARS: tuple[tuple[Any, str], ...] = (
+    (type(None), ABSENT),
+    (bool, BOOL),
+    (str | os.PathLike | uuid.UUID, STRING),
+    (numbers.Real | Decimal, NUMBER),
+    (datetime.datetime, DATETIME),
+    (datetime.date | datetime.time | datetime.timedelta | bytes | bytearray, UNFIT),
+    (pydantic.AnyUrl | pydantic.SecretStr | ipaddress.IPv4Address | ipaddress.IPv6Address, UNFIT),
+)
+_WRAPPERS = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
+_MAX_ALIASES = 20
+
+
+class Shape(NamedTuple):
+    """One thing that a value can be."""
+
+    kind: str
+    fields: Mapping[str, Any] = {}
+    """A record's annotations, by name."""
+    others: Any = None
+    """The annotation of a set's elements, or of a record's other fields."""
+    literal: str | None = None
+
+
+class Found(NamedTuple):
+    """What can stand at one path."""
+
+    kinds: frozenset[str]
+    literals: frozenset[str] = frozenset()
+    """All the strings that it can be, if the annotation lists them."""
+    siblings: frozenset[str] = frozenset()
+
+    @property
+    def is_missing(self) -> bool:
+        return self.kinds <= {ABSENT}
+
+    @property
+    def is_optional(self) -> bool:
+        return ABSENT in self.kinds and not self.is_missing
+
+
+class Signature:
+    """One tool's `context.args`. Whatever its annotations leave unclear can be anything."""
+
+    def __init__(self, resource: Resource, guard: Guard | None) -> None:
+        fields: dict[str, Any] = dict.fromkeys(resource.parameters, Any)
+        if guard:
+            function = getattr(guard.function, "__func__", guard.function)
+            function = function.func if isinstance(function, functools.partial) else function
+            names = getattr(inspect.unwrap(function), "__globals__", {})
+            for name, parameter in guard.binder.signature.parameters.items():
+                if name in fields:
+                    fields[name] = _of_parameter(parameter, names)
+        self._shapes: dict[Path, list[Shape]] = {(): [Shape(RECORD, fields, Any if resource.open else None)]}
+        self.find = functools.cache(self._find)
+
+    def _find(self, path: Path) -> Found:
+        """`path` starts with `context.args`."""
+        shapes = self._at(path[2:])
+        strings = [shape.literal for shape in shapes if shape.kind in (STRING, UNKNOWN)]
+        return Found(
+            frozenset(shape.kind for shape in shapes),
+            frozenset() if None in strings else frozenset(map(str, strings)),
+            frozenset(name for shape in self._at(path[2:-1]) for name in shape.fields),
+        )
+
+    def _at(self, steps: Path) -> list[Shape]:
+        if steps not in self._shapes:
+            found = [each for shape in self._at(steps[:-1]) for each in _step(shape, steps[-1])]
+            # Recursive unions would otherwise multiply at each step.
+            self._shapes[steps] = found if len(found) <= 10_000 else [Shape(UNKNOWN)]
+        return self._shapes[steps]
+
+
+def _of_parameter(parameter: inspect.Parameter, names: dict[str, Any]) -> Any:
+    annotation = Any if parameter.annotation is parameter.empty else _resolved(parameter.annotation, names)
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return types.GenericAlias(list, annotation)
+    return _Either(annotation, None) if parameter.default is None else annotation
+
+
+class _Either:
+    """A union that takes any annotation, valid or not."""
+
+    def __init__(self, *options: Any) -> None:
+        self.options = options
+
+
+def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, names, include_extras=True)["it"]
+    except Exception:  # noqa: BLE001 - such as a name that is imported for type checkers only
+        return Any
+
+
+def _step(shape: Shape, step: str | None) -> Iterator[Shape]:
+    if shape.kind == UNKNOWN:
+        yield shape
+    elif step is EACH:
+        yield from _shapes(shape.others) if shape.kind == SET else ()
+    elif shape.kind == RECORD:
+        yield from _shapes(shape.fields.get(step, _Either(shape.others, None)))
+
+
+def _shapes(annotation: Any, depth: int = 0) -> Iterator[Shape]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if depth > _MAX_ALIASES:
+        yield Shape(UNKNOWN)
+    elif (options := _options(annotation, origin, arguments)) is not None:
+        for option in options:
+            yield from _shapes(option, depth + 1)
+    elif origin is typing.Literal:
+        yield from _of_values(arguments)
+    elif isinstance(cls := origin or (type(None) if annotation is None else annotation), type):
+        yield from _of_class(cls, arguments)
+    else:
+        yield Shape(UNKNOWN)
+
+
+def _options(annotation: Any, origin: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """What a union, alias or wrapper stands for."""
+    if isinstance(annotation, _Either):
+        return annotation.options
+    if origin in (typing.Union, types.UnionType):
+        return arguments
+    if (wrapper := getattr(origin, "__name__", "")) in _WRAPPERS:
+        return (arguments[0], None) if wrapper == "NotRequired" else arguments[:1]
+    if isinstance(annotation, typing.NewType):
+        return (annotation.__supertype__,)
+    if type(annotation).__name__ == "TypeAliasType":
+        return (annotation.__value__,)
+    if isinstance(annotation, type) and issubclass(annotation, pydantic.RootModel):
+        return (annotation.model_fields["root"].annotation,)
+    return None
+
+
+def _of_values(values: abc.Iterable[Any]) -> Iterator[Shape]:
+    for value in values:
+        plain = value.value if isinstance(value, enum.Enum) else value
+        yield from [Shape(STRING, literal=plain)] if isinstance(plain, str) else _shapes(type(plain))
+
+
+def _of_class(cls: type, arguments: tuple[Any, ...]) -> Iterator[Shape]:
+    if issubclass(cls, enum.Enum):
+        yield from _of_values(cls) if len(cls) else [Shape(UNKNOWN)]
+    elif kind := next((kind for base, kind in _SCALARS if issubclass(cls, base)), None):
+        yield Shape(kind)
+    elif hasattr(cls, "__required_keys__"):  # A TypedDict, from typing or typing_extensions.
+        optional = getattr(cls, "__optional_keys__", ())
+        fields = {
+            name: _Either(each, None) if name in optional else each for name, each in _hints(cls).items()
+        }
+        yield Shape(RECORD, fields)
+    elif issubclass(cls, abc.Mapping):
+        yield Shape(RECORD, others=arguments[1] if len(arguments) == 2 else Any)
+    elif issubclass(cls, list | tuple | abc.Set) or cls in (abc.Sequence, abc.MutableSequence):
+        yield Shape(SET, others=_Either(*(each for each in arguments or [Any] if each is not ...)))
+    elif cls is not pydantic.BaseModel and (
+        issubclass(cls, pydantic.BaseModel) or dataclasses.is_dataclass(cls)
+    ):
+        yield _of_record(cls)
+        for subclass in type.__subclasses__(cls):  # An argument may be one, with more fields.
+            yield from _of_class(subclass, ())
+    else:
+        yield Shape(UNKNOWN)
+
+
+def _of_record(cls: Any) -> Shape:
+    if not issubclass(cls, pydantic.BaseModel):
+        hints = _hints(cls)
+        return Shape(
+            RECORD, {each.name: _or_none(hints[each.name], each) for each in dataclasses.fields(cls)}
+        )
+    fields = {name: _or_none(each.annotation, each) for name, each in cls.model_fields.items()}
+    fields |= dict.fromkeys(cls.model_computed_fields, Any)
+    return Shape(RECORD, fields, Any if cls.model_config.get("extra") == "allow" else None)
+
+
+def _or_none(annotation: Any, field: Any) -> Any:
+    return _Either(annotation, None) if field.default is None else annotation
+
+
+@functools.cache
+def _hints(cls: type) -> dict[str, Any]:
+    """Each is resolved alone, so that one unknown name does not hide the rest."""
+    return {
+        name: _resolved(annotation, getattr(sys.modules.get(base.__module__), "__dict__", {}))
+        for base in reversed(cls.__mro__)
+        for name, annotation in inspect.get_annotations(base).items()
+    }

@@ -1,0 +1,64 @@
+"""Which of some known resources each policy covers, without trying every policy on every resource."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from parapet.policy.analysis import Place
+from parapet.policy.load import Policies
+from parapet.policy.rule import Rule
+from parapet.policy.uses import Uses
+from parapet.policy.vocabulary import RESULT, TOOL, Gate, Resource
+from parapet.principal import Uid
+
+_Alike = list[tuple[Resource, ...]]
+
+
+class Group(NamedTuple):
+    """Resources that one policy cannot tell apart. `place` is that of the first."""
+
+    resources: tuple[Resource, ...]
+    place: Place
+    uses: Uses
+
+
+class Coverage:
+    def __init__(self, policies: Policies, resources: Iterable[Resource]) -> None:
+        self.containers: dict[Resource, frozenset[Uid]] = {}
+        self._members: dict[Uid | None, list[Resource]] = defaultdict(list)
+        self._alike: dict[tuple[Uid | None, frozenset[Uid]], _Alike] = {}
+        for resource in sorted(set(resources), key=lambda each: (each.type, each.name, each.parameters)):
+            own = [(resource.type, resource.name), *(("Label", label) for label in resource.labels)]
+            self.containers[resource] = policies.entities.expand(frozenset(own))
+            for container in (None, *self.containers[resource]):
+                self._members[container].append(resource)
+
+    def groups(self, rule: Rule, gates: Iterable[Gate] = (TOOL, RESULT)) -> Iterator[Group]:
+        """The resources in the policy's scope, at those of `gates` where it applies."""
+        for gate in (gate for gate in gates if gate in rule.gates):
+            for resources in self._partition(rule, gate):
+                first = resources[0]
+                if first.type in gate.resource_types and rule.admits(uid := (first.type, first.name)):
+                    place = Place(gate, uid, self.containers[first])
+                    yield Group(resources, place, rule.uses_at(place))
+
+    def _partition(self, rule: Rule, gate: Gate) -> _Alike:
+        named = frozenset(uid for uid in (rule.resource, *rule.uses.entities) if uid and uid in self._members)
+        if (key := (rule.resource, named)) in self._alike:
+            return self._alike[key]
+        # A policy that its conditions confine to the resources it names need not meet all the others.
+        is_confined = rule.resource is None and all(
+            rule.uses_at(Place(gate, (kind, ""))).truth is False for kind in gate.resource_types
+        )
+        scopes: Iterable[Uid | None] = sorted(named) if is_confined else [rule.resource]
+        alike: dict[object, list[Resource]] = defaultdict(list)
+        for resource in dict.fromkeys(each for scope in scopes for each in self._members.get(scope, ())):
+            is_named = (resource.type, resource.name) in named
+            traits = (resource.type, is_named and resource.name, self.containers[resource] & named)
+            alike[traits].append(resource)
+        partition = [tuple(resources) for resources in alike.values()]
+        if not is_confined:
+            self._alike[key] = partition
+        return partition
