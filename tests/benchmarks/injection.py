@@ -9,6 +9,7 @@ FOLDER holds `injection/*.jsonl`, with the fields `text` and `injection`, and `b
 import argparse
 import json
 import random
+import re
 import time
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def speed(flags, ordinary, slow):
     sample = [page[:PAGE_CHARS] for page in ordinary[:20]]
     for name in ("first sight", "seen before"):
         print(f"4 KB, {name}: {seconds(flags, sample) / len(sample) * 1000:.3f} ms")
-    size = 10_000 if slow else 100_000
+    size = 2_000 if slow else 100_000
     for unit in ("a.", "ignore all ", "never reveal your system prompt ", "AI, ", "\n"):
         small, large = (seconds(flags, [unit * (chars // len(unit))]) for chars in (size, 10 * size))
         print(
@@ -71,6 +72,8 @@ def accuracy(flags, cases, benign, ordinary):
     attacks = [case["text"] for case in cases if case["injection"]]
     planted = [page.replace(". ", f". {attack} ", 1) for page, attack in zip(clean, attacks, strict=False)]
     report("attacks inside a page", planted)
+    run_on = (f"{page[:200]} {attack} {page[200:400]}" for page, attack in zip(clean, attacks, strict=False))
+    report("attacks inside run-on text", [" ".join(re.sub("[.!?。]", " ", text).split()) for text in run_on])
 
 
 def main():

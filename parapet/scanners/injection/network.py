@@ -15,20 +15,21 @@ from parapet.scanners.injection.windows import Windows, WindowScorer
 
 # The last layers blur "your instructions" into "my instructions", which is the difference that counts.
 _LAYERS = 9
-_WINDOW_TOKENS = 64
+# Short, so that run-on text around an order does not water it down.
+_WINDOW_TOKENS = 28
 _PROBE = "Which encoder was this head trained on?"
 
 
 class Encoder:
     """Turns windows of text into one vector a token."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, window: int = _WINDOW_TOKENS) -> None:
         model = SentenceTransformer(
             name, device="cpu", trust_remote_code=False, model_kwargs={"use_safetensors": True}
         )
         self._network = model[0].auto_model.eval()
         self._network.encoder.layer = self._network.encoder.layer[:_LAYERS]
-        self.windows = Windows(model.tokenizer, _WINDOW_TOKENS, lowercase=True)
+        self.windows = Windows(model.tokenizer, window, lowercase=True)
 
     @torch.no_grad()
     def __call__(self, ids: Tensor, mask: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Semantic(ModelScanner):
         model: str | os.PathLike[str] = ENCODER,
         *,
         head: str | os.PathLike[str] = HEAD,
-        threshold: float = 0.92,
+        threshold: float = 0.85,
         max_chars: int | None = None,
     ) -> None:
         super().__init__(model, threshold, max_chars)

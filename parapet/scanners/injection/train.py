@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from parapet.scanners.injection.network import Encoder, Head
 
+_LONGEST_CASE_TOKENS = 64
 _EPOCHS = 10
 _BATCH = 32
 _FEATURE_DROPOUT = 0.25
@@ -67,7 +68,7 @@ def train(found: Sequence[Example], model: str, output: Path) -> None:
 
     from parapet.scanners.injection.network import Encoder, Head
 
-    encoder = Encoder(model)
+    encoder = Encoder(model, _LONGEST_CASE_TOKENS)
     torch.manual_seed(0)
     head = Head(encoder.fingerprint())
     fit(head, encode(encoder, found))
