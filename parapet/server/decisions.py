@@ -108,8 +108,6 @@ class Decisions:
 
 
 class _Query:
-    """Adding 0 to a column keeps both databases from using its index: the counts know better which to use."""
-
     def __init__(self, operator: Operator, wanted: Filter) -> None:
         self.width, number = WINDOWS[wanted.window]
         last = bucket_of(clock.now(), self.width)
@@ -132,7 +130,7 @@ class _Query:
         query = (
             sa.select(counts.c.bucket, *(sa.func.sum(counts.c[effect]) for effect in EFFECTS))
             .where(counts.c.width == self.width, counts.c.bucket >= self.buckets[0])
-            .where(*self._matches(counts.c.series + 0))
+            .where(*self._matches(counts.c.series))
             .group_by(counts.c.bucket)
         )
         return {bucket: tuple(map(int, each)) for bucket, *each in tx.connection.execute(query)}
@@ -144,7 +142,7 @@ class _Query:
             decisions.c.principal_hash == self._principal,
             decisions.c.at >= sa.bindparam("start"),
             decisions.c.at < sa.bindparam("end"),
-            *self._matches(decisions.c.series + 0),
+            *self._matches(decisions.c.series),
         )
         ranges = {n: {"start": self.start_of(n), "end": self.start_of(n + 1)} for n in self.totals(tx)}
         return {n: tuple(tx.connection.execute(query, each).one()) for n, each in ranges.items()}
@@ -156,27 +154,30 @@ class _Query:
         start, end = self.start_of(min(totals)), self.start_of(max(totals) + 1)
         # A few matches are fetched by series and sorted. Many are soon met by walking back in time.
         is_few = self._principal is None and sum(map(sum, totals.values())) <= _FEW
-        at = decisions.c.at + 0 if is_few else decisions.c.at
+        at = decisions.c.at + 0 if is_few else decisions.c.at  # Adding 0 rules out the index by time.
         keys = (
             sa.select(decisions.c.at, decisions.c.event_id, decisions.c.series)
             .where(at >= start, at < end, *older)
-            .where(*self._matches(decisions.c.series if is_few else decisions.c.series + 0))
+            .where(*self._matches(decisions.c.series, seek=is_few))
             .where(*([] if self._principal is None else [decisions.c.principal_hash == self._principal]))
             .order_by(at.desc(), decisions.c.event_id.desc())
             .limit(limit)
             .subquery()
         )
+        record = sa.select(decisions.c.record).where(*(decisions.c[key.name] == key for key in keys.c))
         query = (
-            sa.select(keys.c.at, keys.c.event_id, decisions.c.record, series.c.agent, series.c.tenant)
-            .select_from(keys)
-            .join(decisions, sa.and_(*(decisions.c[column.name] == column for column in keys.c)))
-            .join(series, series.c.id == keys.c.series)
+            sa.select(keys, record.scalar_subquery().label("record"), series.c.agent, series.c.tenant)
+            .join_from(keys, series, series.c.id == keys.c.series)
             .order_by(keys.c.at.desc(), keys.c.event_id.desc())
         )
         return list(tx.connection.execute(query))
 
-    def _matches(self, column: sa.ColumnElement[int]) -> list[sa.ColumnElement[bool]]:
-        return [column.in_(sa.select(series.c.id).where(*self._conditions))] if self._conditions else []
+    def _matches(self, column: sa.ColumnElement[int], *, seek: bool = False) -> list[sa.ColumnElement[bool]]:
+        """`IS TRUE` makes either database test each row against a set, whatever its statistics say."""
+        if not self._conditions:
+            return []
+        is_wanted = column.in_(sa.select(series.c.id).where(*self._conditions))
+        return [is_wanted if seek else is_wanted.is_(sa.true())]
 
 
 def _visible(operator: Operator) -> list[sa.ColumnElement[bool]]:

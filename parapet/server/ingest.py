@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from parapet.control.protocol import MAX_EVENT_BYTES, Effect, Event, Receipt
 from parapet.control.signing import CLOCK_SKEW
 from parapet.server import clock
-from parapet.server.stores import Stores, insert
+from parapet.server.stores import Stores, insert_many
 from parapet.server.tables import counts, decisions, series
 from parapet.store.database import Transaction
 
@@ -123,25 +123,25 @@ def _check(candidate: object, latest: int, known: _Series) -> _Checked | None:
 def _store(tx: Transaction, checked: Sequence[_Checked]) -> int:
     if not checked:
         return 0
-    statement = insert(tx, series)
+    statement, rows = insert_many(
+        tx, series, list({each.series["id"]: each.series for each in checked}.values())
+    )
     newer = statement.excluded.last_at
     tx.connection.execute(
         statement.on_conflict_do_update(
             index_elements=[series.c.id], set_={"last_at": newer}, where=newer > series.c.last_at
         ),
-        list({each.series["id"]: each.series for each in checked}.values()),
+        rows,
     )
-    new = tx.connection.execute(
-        insert(tx, decisions)
-        .on_conflict_do_nothing()
-        .returning(decisions.c.at, decisions.c.series, decisions.c.effect),
-        [each.row for each in checked],
-    ).all()
-    if rows := _count(new, tx.now):
-        statement = insert(tx, counts)
+    statement, rows = insert_many(tx, decisions, [each.row for each in checked])
+    counted = (decisions.c.at, decisions.c.series, decisions.c.effect)
+    new = tx.connection.execute(statement.on_conflict_do_nothing().returning(*counted), rows).all()
+    if totals := _count(new, tx.now):
+        statement, rows = insert_many(tx, counts, totals)
         sums = {effect: counts.c[effect] + statement.excluded[effect] for effect in EFFECTS}
-        upsert = statement.on_conflict_do_update(index_elements=counts.primary_key, set_=sums)
-        tx.connection.execute(upsert, rows)
+        tx.connection.execute(
+            statement.on_conflict_do_update(index_elements=counts.primary_key, set_=sums), rows
+        )
     return len(new)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.types import NullType
 
 from parapet.server.tables import TABLES
 from parapet.store.database import Database, Transaction
@@ -43,6 +44,20 @@ class Stores:
 def insert(tx: Transaction, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that can be told what to do on a conflict."""
     return postgresql.insert(table) if tx.connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def insert_many(
+    tx: Transaction, table: sa.Table, rows: list[dict[str, Any]]
+) -> tuple[postgresql.Insert | sqlite.Insert, Any]:
+    """An insert and its parameters. PostgreSQL is several times as fast with one array for each column."""
+    statement = insert(tx, table)
+    if isinstance(statement, sqlite.Insert):
+        return statement, rows
+    arrays = [
+        sa.cast(sa.literal([row[column.name] for row in rows], NullType()), postgresql.ARRAY(column.type))
+        for column in table.c
+    ]
+    return statement.from_select(table.c.keys(), sa.select(*map(sa.func.unnest, arrays))), None
 
 
 def put(tx: Transaction, table: sa.Table, row: dict[str, Any]) -> None:

@@ -1,0 +1,130 @@
+"""How fast a real server process stores decisions, and answers searches over a million of them.
+
+    python -m tests.benchmarks.control_plane [--rows N] [--store URL | --postgres] [--burst]
+
+Signed batches go over HTTP, one at a time. Making them is left out of the time.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import random
+import statistics
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlencode
+
+from parapet import Principal
+from parapet.control.http import Http
+from parapet.control.link import Link
+from parapet.control.protocol import MAX_BATCH_EVENTS, Receipt
+from parapet.server.plane import ControlPlane
+from tests.support import postgres
+from tests.support.fleet import event, new_key, server_process
+
+AGENTS, TENANTS, TOOLS, USERS = 10, 10, 20, 10_000
+SERVICE = 'User::"t0/service"'
+FILTERS = {
+    "none": {},
+    "one hour": {"window": "1h"},
+    "one day": {"window": "24h"},
+    "one week": {"window": "7d"},
+    "denials": {"effect": "deny"},
+    "a policy": {"policy": "rule-2"},
+    "an agent and a tool": {"agent": "agent-3", "resource": 'Tool::"tool_0"'},
+    "a rare mix": {"agent": "agent-3", "resource": 'Tool::"tool_19"', "effect": "review", "tenant": "t9"},
+    "a user": {"principal": 'User::"t7/user7"'},
+    "the busiest principal": {"principal": SERVICE},
+    "that principal, no match": {"principal": SERVICE, "tenant": "t1"},
+}
+PAGES = [("/v1/operator/decisions", "/v1/operator/chart")]
+"""The requests that make up one page. Each is given every filter."""
+
+
+def batches(rows, span):
+    """A third of the rows are one service's; the tools' popularity falls off; a tenth are not allowed."""
+    rng, start = random.Random(8), datetime.now(UTC) - span
+    weights = list(itertools.accumulate(1 / (rank + 1) for rank in range(TOOLS)))
+    for first in range(0, rows, MAX_BATCH_EVENTS):
+        events = []
+        for n in range(first, min(first + MAX_BATCH_EVENTS, rows)):
+            user, is_service = rng.randrange(USERS), rng.random() < 1 / 3
+            tenant = "t0" if is_service else f"t{user % TENANTS}"
+            (tool,) = rng.choices(range(TOOLS), cum_weights=weights)
+            (effect,) = rng.choices(("allow", "deny", "review"), cum_weights=(90, 98, 100))
+            events.append(
+                event(
+                    start + span * n / rows,
+                    principal=SERVICE if is_service else f'User::"{tenant}/user{user}"',
+                    resource=f'Tool::"tool_{tool}"',
+                    context={"stage": "pre", "tenant": tenant, "parameters": ["order_id", "amount"]},
+                    decision=effect,
+                    policy_ids=[] if effect == "allow" else [f"rule-{tool % 5}"],
+                )
+            )
+        yield len(events), json.dumps({"events": events}).encode()
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / 100
+
+
+def fill(links, process, rows, span):
+    seconds, cpu = [], cpu_seconds(process)
+    for link, (count, body) in zip(itertools.cycle(links), batches(rows, span)):
+        started = time.perf_counter()
+        assert link.ask("POST", "/v1/decisions", body, Receipt).stored == count
+        seconds.append(time.perf_counter() - started)
+    last = seconds[-max(len(seconds) // 10, 1) :]
+    print(f"stored {rows / sum(seconds):,.0f} decisions a second", end="; ")
+    print(f"{len(last) * MAX_BATCH_EVENTS / sum(last):,.0f} over the last tenth", end="; ")
+    print(f"{rows / (cpu_seconds(process) - cpu):,.0f} for each second of the server's CPU", flush=True)
+
+
+def browse(http, tokens):
+    for paths, (who, token) in itertools.product(PAGES, tokens.items()):
+        print(f"{' + '.join(paths)}, seeing {who}: median and worst of 5, in ms")
+        for name, wanted in FILTERS.items():
+            times, query = [], urlencode({"window": "30d", **wanted})
+            for _ in range(5):
+                started = time.perf_counter()
+                for path in paths:
+                    reply = http.request("GET", f"{path}?{query}", {"Authorization": f"Bearer {token}"})
+                    assert reply.status == 200, reply
+                times.append((time.perf_counter() - started) * 1000)
+            print(f"  {name:26}{statistics.median(times):6.0f}{max(times):6.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=1_000_000, help="0 searches a store that is filled")
+    parser.add_argument("--store", help="default: a temporary SQLite file")
+    parser.add_argument("--postgres", action="store_true", help="use a temporary PostgreSQL server")
+    parser.add_argument("--burst", action="store_true", help="date the rows over 5 minutes, not 29 days")
+    args = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        store = args.store or f"sqlite:///{folder}/control-plane.db"
+        if args.postgres:
+            store = stack.enter_context(postgres.empty_schema(stack.enter_context(postgres.server())))
+        plane = stack.enter_context(contextlib.closing(ControlPlane(store)))
+        process, url = stack.enter_context(server_process(folder, "--store", store))
+        http, keys = Http(url, timeout=60), [new_key() for _ in range(AGENTS)]
+        if args.rows:
+            for number, key in enumerate(keys):
+                plane.agents.enrol(f"agent-{number}", key.public_key())
+            span = timedelta(minutes=5) if args.burst else timedelta(days=29)
+            fill([Link(http, key) for key in keys], process, args.rows, span)
+        tokens = {
+            "every tenant": plane.operators.issue(Principal("bob"), all_tenants=True),
+            "the largest tenant": plane.operators.issue(Principal("bob", tenant="t0")),
+        }
+        browse(http, tokens)
+
+
+if __name__ == "__main__":
+    main()
