@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
+
+from parapet.errors import Refusal
 
 
 def _is_model(value: object) -> bool:
@@ -16,18 +20,67 @@ def _is_model(value: object) -> bool:
     return pydantic is not None and isinstance(value, pydantic.BaseModel)
 
 
+class Row(tuple[Any, ...]):
+    """Stands in for a database row, which cannot be built outside its driver."""
+
+    _mapping: dict[str, Any]
+
+    def __new__(cls, fields: dict[str, Any]) -> Self:
+        row = super().__new__(cls, fields.values())
+        row._mapping = fields
+        return row
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._mapping[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_mapping" and name in self._mapping:
+            return self._mapping[name]
+        raise AttributeError(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Row, (self._mapping,)
+
+    def keys(self) -> list[str]:
+        return list(self._mapping)
+
+
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The fields of a mapping, pydantic model, dataclass or namespace; None for anything else."""
+    """The fields of a mapping, pydantic model, dataclass, namespace or database row; None for anything else."""
     if isinstance(value, Mapping):
         return value
     if _is_model(value):
-        computed = {name: getattr(value, name) for name in type(value).__pydantic_computed_fields__}
-        return {**vars(value), **(value.__pydantic_extra__ or {}), **computed}
+        return {**vars(value), **(value.__pydantic_extra__ or {}), **_computed(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        added = {name: field for name, field in getattr(value, "__dict__", {}).items() if name[:1] != "_"}
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)} | added
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if isinstance(value, Sequence) and (hasattr(value, "_mapping") or hasattr(value, "keys")):
+        row: Any = value
+        columns = dict(zip(getattr(row, "_mapping", row).keys(), row, strict=True))
+        return columns if len(columns) == len(row) else None  # A join can repeat a column's name.
     return None
+
+
+def other_names(record: Any) -> dict[str, str]:
+    """The names that a model or dataclass also answers to, each with its attribute: aliases and properties."""
+    return {} if isinstance(record, Mapping | Sequence) else _other_names(type(record))
+
+
+@functools.lru_cache(maxsize=1024)
+def _other_names(kind: Any) -> dict[str, str]:
+    fields = getattr(kind, "__pydantic_fields__", {})
+    properties = inspect.getmembers_static(
+        kind, lambda member: isinstance(member, property | functools.cached_property)
+    )
+    return {name: name for name, _ in properties} | {
+        field.alias: name for name, field in fields.items() if field.alias
+    }
+
+
+def _computed(model: Any) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in type(model).__pydantic_computed_fields__}
 
 
 def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
@@ -38,16 +91,21 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
         for name, value in fields.items():
             clone[name] = value
         return clone
-    if isinstance(record, Mapping):
-        return fields
+    if isinstance(record, Mapping | Sequence):
+        return fields if isinstance(record, Mapping) else Row(fields)
+    if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
+        return SimpleNamespace(**fields)
     clone = copy.copy(record)
-    if _is_model(record):
-        # Written in place, so that the model's idea of which fields were set stays as it was.
-        for stored in (vars(clone), clone.__pydantic_extra__ or {}):
-            stored.update({name: fields[name] for name in stored})
-    else:
+    if not _is_model(record):
         for name, value in fields.items():
             object.__setattr__(clone, name, value)
+        return clone
+    # Written in place, so that the model's idea of which fields were set stays as it was.
+    for stored in (vars(clone), clone.__pydantic_extra__ or {}):
+        stored.update({name: fields[name] for name in stored})
+    before = _computed(record)
+    if any(value == before[name] != fields[name] for name, value in _computed(clone).items()):
+        raise Refusal(f"a computed field of {type(record).__name__} cannot be altered")
     return clone
 
 

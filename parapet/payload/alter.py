@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.payload import messages
+from parapet.payload import frames, messages
 from parapet.payload.streams import Held
 from parapet.payload.text import Channels, Joined, Text
 from parapet.payload.walk import PLAIN, Steps, Walk, label_of
@@ -43,7 +43,7 @@ class Alter(Walk):
         if self.skips(steps, scope):
             return text
         changed = self.change(text, label_of(text, steps, scope))
-        if changed != text and (parsed := _as_json(text)) is not None and _as_json(changed) is None:
+        if changed != text and (parsed := frames.parsed(text)) is not None and frames.parsed(changed) is None:
             # JSON in a string, such as a tool call's arguments, has to stay JSON.
             return json.dumps(self.over(parsed), ensure_ascii=False)
         return changed
@@ -60,7 +60,18 @@ class Alter(Walk):
             Held(map(_without_logprobs, changed)) if isinstance(payload, Held) else _without_logprobs(changed)
         )
 
-    def _apply_to_stream(self, items: Held, is_answer: bool) -> Any:
+    def _apply_to_stream(self, items: list[Any], is_answer: bool) -> Any:
+        if not (carried := frames.unframe(items)):
+            return self._respread(items, is_answer)
+        changed = self._respread(carried, is_answer)
+        if changed is carried:
+            return items
+        return [
+            item if new is old else frames.reframe(item, new)
+            for item, old, new in zip(items, carried, map(_without_logprobs, changed), strict=True)
+        ]
+
+    def _respread(self, items: list[Any], is_answer: bool) -> Any:
         joined = Joined(items, Text(), join_all=is_answer)
         self.unreadable = joined.unreadable
         respread = _Respread(self, joined, is_answer)
@@ -144,13 +155,6 @@ def _deal(shares: list[str], text: str) -> Iterator[str]:
 
 def _shared_start(one: str, other: str) -> int:
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - characters are what is wanted
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return json.loads(text) if text.lstrip()[:1] in ("{", "[") else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def _without_logprobs(value: Any, depth: int = 0) -> Any:

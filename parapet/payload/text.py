@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import enum
 import json
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Set, ValuesView
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.payload import messages
+from parapet.payload import frames, messages
 from parapet.payload.streams import Held, Replay
-from parapet.payload.walk import MAX_PARTS, PLAIN, Steps, Walk, label_of, spelling
+from parapet.payload.walk import BYTES, COLLECTIONS, MAX_PARTS, PLAIN, Steps, Walk, label_of, spelling
 from parapet.records import fields_of
 from parapet.scanners import MAX_CHARS
 
@@ -156,6 +156,9 @@ class Joined(Channels):
 
 def read_output(value: Any, text: Text, *, is_answer: bool) -> tuple[Any, str | None]:
     """Read a result or answer into `text`. Returns it with iterators replaced, and any prose in it."""
+    if isinstance(value, Held) and (carried := frames.unframe(value)):
+        text.over(value)  # As they are too: the frames hold more than what they carry.
+        return value, Joined(carried, text, join_all=is_answer).prose() if is_answer else None
     if isinstance(value, Held):
         joined = Joined(value, text, join_all=is_answer)
         return Held(joined.items), joined.prose() if is_answer or joined.shares.keys() == {()} else None
@@ -196,9 +199,9 @@ def _plain(value: Any) -> Any:
     if fields is not None:
         skipped = messages.MEDIA_BYTES if messages.is_media(fields) else ()
         return {str(_plain(name)): _plain(field) for name, field in fields.items() if name not in skipped}
-    if isinstance(value, list | tuple | Set | deque | ValuesView | Replay):
+    if isinstance(value, (*COLLECTIONS, Replay)) and not isinstance(value, BYTES):
         return [_plain(item) for item in (value.waiting if isinstance(value, Replay) else value)]
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, BYTES):
         text = str(value, "utf-8", "replace")
         return None if "\0" in text else text
     if isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:

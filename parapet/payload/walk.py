@@ -10,7 +10,7 @@ import operator
 import os
 import types
 from collections import deque
-from collections.abc import Mapping, Set, ValuesView
+from collections.abc import Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 from parapet.errors import Refusal
@@ -28,8 +28,10 @@ Steps = tuple[Any, ...]
 # What a value is inside of.
 PLAIN, MESSAGE, MEDIA = range(3)
 
+BYTES = (bytes, bytearray, memoryview)
+COLLECTIONS = (list, tuple, Sequence, Set, ValuesView)
 _NOT_TEXT = {MESSAGE: messages.OPAQUE, MEDIA: messages.OPAQUE | messages.MEDIA_BYTES}
-_WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias, range)
+_WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias)
 _SPELT = (numbers.Number, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
 _ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
 _PYDANTIC_STRINGS = ("pydantic.networks", "pydantic.types", "pydantic_core")
@@ -90,18 +92,18 @@ class Walk:
             raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
         if type(value) is dict:
             return self._record(value, value, steps, scope, depth + 1)
-        if isinstance(value, list | tuple | Set | deque | ValuesView):
-            return self._collection(value, steps, scope, depth + 1)
-        if (fields := fields_of(value)) is not None:
+        if type(value) is not list and (fields := fields_of(value)) is not None:
             return self._record(value, fields, steps, scope, depth + 1)
+        if isinstance(value, BYTES):
+            return self._bytes(value, steps, scope)
+        if isinstance(value, COLLECTIONS):
+            return self._collection(value, steps, scope, depth + 1)
         if isinstance(value, enum.Enum):
             changed = self.over(value.value, steps, scope, depth + 1)
             return value if changed is value.value else changed
         if (text := spelling(value)) is not None:
             changed = self.scalar(text, steps, scope)
             return value if changed == text else changed
-        if isinstance(value, bytes | bytearray | memoryview):
-            return self._bytes(value, steps, scope)
         if is_stream(value):
             return self.stream(value, steps, scope, depth + 1)
         if not messages.is_sentinel(value) and not isinstance(value, _WORDLESS):

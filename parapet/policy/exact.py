@@ -12,7 +12,7 @@ import dataclasses
 import json
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -47,8 +47,7 @@ def ordered_key(path: Path) -> str:
 def ordered_form(value: Number | datetime) -> dict[str, Any]:
     if isinstance(value, datetime):
         part = value.microsecond % 1000
-        ceil = value + timedelta(milliseconds=1) if part else value
-        return {"floor": _cedar_datetime(value), "ceil": _cedar_datetime(ceil), "part": part}
+        return {"floor": _cedar_datetime(value), "ceil": _cedar_datetime(value, bool(part)), "part": part}
     exact = Fraction(value)
     floor = math.floor(exact)
     digits, rest = divmod((exact - floor) * _DIGITS, 1)
@@ -65,8 +64,11 @@ def equal_form(value: Number | datetime) -> Any:
     return exact.numerator if exact.denominator == 1 else {"fraction": str(exact)}
 
 
-def _cedar_datetime(value: datetime) -> dict[str, Any]:
-    text = value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def _cedar_datetime(value: datetime, more_ms: int = 0) -> dict[str, Any]:
+    # Python cannot round `datetime.max` up, but it can name that instant in a zone further west.
+    zone = timezone(timedelta(hours=-1)) if value.year == MAXYEAR else UTC
+    moment = value.astimezone(zone) + timedelta(milliseconds=more_ms)
+    text = moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + moment.strftime("%z")
     return {"__extn": {"fn": "datetime", "arg": text}}
 
 

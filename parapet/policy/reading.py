@@ -204,6 +204,12 @@ class Reading:
         return context
 
 
+def absent_paths(uses: Uses, values: dict[str, Any]) -> list[str]:
+    """What a policy reads that is not among the converted `values`, for an error message."""
+    paths = dict.fromkeys(use.path for use in uses.values if EACH not in use.path)
+    return [show_path(path) for path in paths if _lookup(values, path[:-1]) and not _lookup(values, path)]
+
+
 def _lookup(values: dict[str, Any], path: Path) -> list[Any]:
     found: list[Any] = [values]
     for step in path:

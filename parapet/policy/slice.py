@@ -14,7 +14,7 @@ from cedarpy import pst
 
 from parapet.policy.analysis import Place
 from parapet.policy.entities import Entities, as_json
-from parapet.policy.reading import Reading
+from parapet.policy.reading import Reading, absent_paths
 from parapet.policy.rule import Rule
 from parapet.policy.stack import on_big_stack
 from parapet.policy.uses import Uses
@@ -106,7 +106,7 @@ class Slice:
         allowed, matched, errors = ask("enforced")
         _, alters, alter_errors = ask("alters")
         if errors or alter_errors:  # Cedar skips a forbid that errs, and may still allow.
-            return self._errors(errors + alter_errors, [] if allowed else matched)
+            return self._errors(errors + alter_errors, [] if allowed else matched, values)
         if allowed:
             return Verdict("allow", PERMITTED, tuple(_in_order(matched + alters)))
         if matched and all(rule.is_review for rule in matched) and (permits := ask("permits")[1]):
@@ -155,13 +155,15 @@ class Slice:
 
         return on_big_stack(build)
 
-    def _errors(self, messages: list[str], forbids: list[Rule]) -> Verdict:
+    def _errors(self, messages: list[str], forbids: list[Rule], values: dict[str, Any]) -> Verdict:
         kinds: dict[Rule, str] = {}
         for message in messages:
             if not (match := _ERROR.match(message)):
                 return Verdict.failure("Cedar refused the request")
             found = (kind for start, kind in _ERROR_KINDS.items() if match[2].startswith(start))
-            kinds[self.rules[match[1]]] = next(found, "evaluation error")
+            rule, kind = self.rules[match[1]], next(found, "evaluation error")
+            absent = absent_paths(self.uses[rule], values) if match[2].startswith("record does not") else []
+            kinds[rule] = f"{kind} {' or '.join(absent)}".strip()
         failed = _in_order(kinds)
         errors = tuple(f"{rule.ref.id}: {kinds[rule]}" for rule in failed)
         reason = f"denied: a policy could not be evaluated ({kinds[failed[0]]})"

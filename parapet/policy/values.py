@@ -6,7 +6,7 @@ import enum
 import numbers
 import operator
 import os
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -14,7 +14,7 @@ from typing import Any
 
 from parapet.policy import exact
 from parapet.policy.vocabulary import BOOL, DATETIME, NUMBER, RECORD, SET, STRING
-from parapet.records import fields_of, is_uuid
+from parapet.records import fields_of, is_uuid, other_names
 
 MAX_VALUE_DEPTH = 10
 """Steps below `context` or `principal`. Cedar recurses over a value on the caller's stack."""
@@ -68,11 +68,25 @@ def _less_common(raw: Any) -> tuple[str, Any]:
         return DATETIME, raw.astimezone(UTC)
     if isinstance(raw, os.PathLike):
         return typed(os.fsdecode(raw))
-    if is_uuid(raw):
+    if is_uuid(raw) or type(raw).__module__.startswith(("pydantic.networks", "ipaddress")):
         return STRING, str(raw)
     if (fields := fields_of(raw)) is None:
-        raise Unfit(f"is of type {type(raw).__name__}, which Cedar cannot represent")
-    return typed(raw.root) if getattr(raw, "__pydantic_root_model__", False) is True else (RECORD, fields)
+        raise Unfit(f"is of type {type(raw).__name__}, which Cedar cannot represent: convert it in a fact")
+    if getattr(raw, "__pydantic_root_model__", False) is True:
+        return typed(raw.root)
+    return RECORD, fields if fields is raw else _Attributes(raw, fields)
+
+
+class _Attributes(dict[Any, Any]):
+    """A policy that names a model's alias or property must not find it absent."""
+
+    def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
+        super().__init__(fields)
+        self._record = record
+
+    def get(self, name: Any, default: Any = None, /) -> Any:
+        attribute = None if name in self else other_names(self._record).get(name)
+        return getattr(self._record, attribute) if attribute else super().get(name, default)
 
 
 def _unicode(text: str) -> str:

@@ -7,12 +7,14 @@ import json
 
 import pydantic
 import pytest
+import sqlalchemy
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import orm
 
 from parapet import governed_answer, governed_model, governed_tool
 from parapet.payload.alter import _deal
-from tests.support import CARD, PERMIT, denial
+from tests.support import CARD, PERMIT, denial, rows
 
 pytestmark = pytest.mark.usefixtures("alice")
 GONE = "[REDACTED:credit_card]"
@@ -131,3 +133,46 @@ def test_checks_toml_reaches_scanning_and_redaction(govern):
     govern(PERMIT + alter("result", when='context.patterns.contains("staff")'), {"checks.toml": checks})
     result = governed_tool(lambda: {"id": "EMP-123456", "contact": "help@shop.org"})()
     assert result == {"id": "[REDACTED:staff]", "contact": "help@shop.org"}
+
+
+def test_database_rows_are_redacted_and_read_as_before(govern):
+    class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+        pass
+
+    class Account(Base):
+        __tablename__ = "accounts"
+        card: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+
+    govern(PERMIT + alter("result"))
+    [row] = governed_tool(lambda: rows("select 1 as id, ? as card", CARD))()
+    assert (row["card"], row[0], dict(row)) == (GONE, 1, {"id": 1, "card": GONE})
+    Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+    with orm.Session(engine) as database:
+        database.add(account := Account(CARD))
+        database.flush()
+        assert governed_tool(lambda: database.execute(sqlalchemy.select(Account.card)).one())().card == GONE
+        assert governed_tool(lambda: account)().card == GONE
+        assert (account.card, list(database.dirty)) == (CARD, [])
+
+
+def test_a_computed_field_is_redacted_through_its_inputs_or_denies(govern):
+    class Wallet(pydantic.BaseModel):
+        card: str = ""
+
+        @pydantic.computed_field
+        def shown(self) -> str:
+            return self.card or CARD
+
+    govern(PERMIT + alter("result"))
+    assert governed_tool(lambda: Wallet(card=CARD))().model_dump() == {"card": GONE, "shown": GONE}
+    assert "computed field" in str(denial(governed_tool(lambda: Wallet())))
+
+
+def test_server_sent_events_are_redacted_across_frames(govern):
+    def events(*texts):
+        return [*(f"data: {json.dumps({'t': text})}\n\n" for text in texts), "data: [DONE]\n\n"]
+
+    govern(PERMIT + alter("post"))
+    assert list(governed_answer(lambda: iter(events("Card ", CARD[:6], CARD[6:])))()) == events(
+        "Card ", GONE, ""
+    )

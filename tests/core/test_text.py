@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import io
 import itertools
+import json
 import threading
 import types
 
@@ -15,7 +16,7 @@ import pytest
 
 from parapet import Finding, governance, governed_answer, governed_model, governed_tool
 from parapet.scanners import MAX_CHARS
-from tests.support import CARD, PERMIT, denial
+from tests.support import CARD, PERMIT, denial, rows
 
 pytestmark = pytest.mark.usefixtures("alice")
 
@@ -35,6 +36,14 @@ class Box:
     content: object
 
 
+@dataclasses.dataclass
+class Loose:
+    text: dataclasses.InitVar[str]
+
+    def __post_init__(self, text):
+        self.undeclared = text
+
+
 WRAPPERS = [
     lambda x: [{"role": "user", "content": [{"type": "text", "text": x}]}],
     lambda x: [{"role": "assistant", "tool_calls": [{"function": {"arguments": f'{{"card": "{x}"}}'}}]}],
@@ -43,6 +52,9 @@ WRAPPERS = [
     lambda x: Note(extra=collections.deque([x])),
     lambda x: types.SimpleNamespace(a={"k": x}.values()),
     lambda x: x.encode(),
+    lambda x: rows("select 1 as id, ? as card", x),
+    lambda x: rows("select ? as id, 1 as id", x),
+    Loose,
     lambda x: {"nested": iter([[x]])},
     lambda x: {"type": "image", "source": {"type": "base64", "data": IMAGE}, "alt": x},
     lambda x: f"![](data:image/png;base64,{IMAGE}) {x}",
@@ -149,7 +161,16 @@ def streams(items):
 
 
 @pytest.mark.parametrize("decorator", [governed_answer, governed_tool])
-@pytest.mark.parametrize("wrap", [str, str.encode, lambda text: {"type": "token", "text": text}])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        str,
+        str.encode,
+        lambda text: {"type": "token", "text": text},
+        lambda text: f"event: token\ndata: {text}\n\n",
+        lambda text: json.dumps({"text": text}).encode() + b"\n",
+    ],
+)
 def test_no_part_of_a_denied_stream_gets_out(govern, decorator, wrap):
     govern(NO_CARDS)
     for consume in streams([wrap(text) for text in ("Your card: ", CARD[:7], CARD[7:])]):

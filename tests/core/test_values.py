@@ -33,6 +33,11 @@ class Sneaky(str):
 
 class Order(pydantic.BaseModel, extra="allow"):
     total: float
+    rush: bool | None = pydantic.Field(None, alias="isRush")
+
+    @property
+    def doubled(self):
+        return 2 * self.total
 
 
 @dataclasses.dataclass(slots=True)
@@ -104,6 +109,11 @@ CASES = {
         "allow": [Order(total=10)],
         "error": [{}, {"total": None}, defaultdict(int), "text", object()],
     },
+    "x has isRush || (x has doubled && x.doubled > 10)": {
+        "deny": [Order(total=6), Order(total=1, isRush=True)],
+        "allow": [Order(total=5)],
+    },
+    'x like "https://a.com/*"': {"deny": [pydantic.HttpUrl("https://A.com")]},
     "x has extra && x.extra": {
         "deny": [Order(total=1, extra=True)],
         "allow": [Order(total=1), {"extra": None}],
@@ -120,7 +130,11 @@ CASES = {
     "x.isLoopback()": {"error": [{"__extn": {"fn": "ip", "arg": "127.0.0.1"}}]},
     "ip(x).isLoopback()": {"deny": ["127.0.0.1"], "allow": ["192.0.2.1"], "error": ["nonsense"]},
     'x > datetime("2027-01-01T12:00:00Z")': {
-        "deny": [NOON + timedelta(microseconds=1), NOON.replace(tzinfo=timezone(timedelta(hours=-1)))],
+        "deny": [
+            NOON + timedelta(microseconds=1),
+            datetime.max.replace(tzinfo=UTC),
+            NOON.replace(tzinfo=timezone(timedelta(hours=-1))),
+        ],
         "allow": [NOON, NOON - timedelta(microseconds=1)],
         "error": [NOON.replace(tzinfo=None), NOON.date(), "2028-01-01", 5],
     },
@@ -222,7 +236,7 @@ def test_a_forbid_that_errs_denies_and_is_audited(govern, capsys):
 def test_a_permit_that_errs_denies_although_another_permits(govern):
     governor = govern(PERMIT + "permit (principal, action, resource) when { principal.claims.absent };")
     denied = denial(governor.check_input, "hello")
-    assert denied.decision.errors == ("policy1: missing attribute",)
+    assert denied.decision.errors == ("policy1: missing attribute principal.claims.absent",)
     assert denied.__notes__ == ["could not evaluate policy1 at main.cedar:2"]
 
 

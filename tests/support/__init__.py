@@ -1,6 +1,7 @@
 """What tests of several areas share."""
 
 import json
+import sqlite3
 import time
 
 import pytest
@@ -37,3 +38,12 @@ def eventually(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def rows(query, *parameters):
+    database = sqlite3.connect(":memory:")
+    database.row_factory = sqlite3.Row
+    try:
+        return database.execute(query, parameters).fetchall()
+    finally:
+        database.close()
