@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.types import NullType
 
 from parapet.server.tables import TABLES
 from parapet.store.database import Database, Transaction
@@ -49,15 +49,15 @@ def insert(tx: Transaction, table: sa.Table) -> postgresql.Insert | sqlite.Inser
 def insert_many(
     tx: Transaction, table: sa.Table, rows: list[dict[str, Any]]
 ) -> tuple[postgresql.Insert | sqlite.Insert, Any]:
-    """An insert and its parameters. PostgreSQL is several times as fast with one array for each column."""
+    """An insert and its parameters. PostgreSQL is several times as fast given the rows as one document."""
     statement = insert(tx, table)
     if isinstance(statement, sqlite.Insert):
         return statement, rows
-    arrays = [
-        sa.cast(sa.literal([row[column.name] for row in rows], NullType()), postgresql.ARRAY(column.type))
-        for column in table.c
-    ]
-    return statement.from_select(table.c.keys(), sa.select(*map(sa.func.unnest, arrays))), None
+    document = json.dumps(rows, default=lambda binary: "\\x" + binary.hex())
+    records = sa.func.json_populate_recordset(
+        sa.literal_column(f"NULL::{table.name}"), sa.cast(sa.literal(document, sa.Text), sa.JSON)
+    ).table_valued(*table.c.keys())
+    return statement.from_select(table.c.keys(), sa.select(records)), None
 
 
 def put(tx: Transaction, table: sa.Table, row: dict[str, Any]) -> None:
