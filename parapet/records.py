@@ -46,7 +46,7 @@ class Row(tuple[Any, ...]):
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The fields of a mapping, pydantic model, dataclass, namespace or database row; None for anything else."""
+    """The fields of a mapping, pydantic model, dataclass, namespace or database row; else None."""
     if isinstance(value, Mapping):
         return value
     if _is_model(value):
@@ -64,7 +64,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def other_names(record: Any) -> dict[str, str]:
-    """The names that a model or dataclass also answers to, each with its attribute: aliases and properties."""
+    """The aliases and properties of a model or dataclass, each with the attribute that it stands for."""
     return {} if isinstance(record, Mapping | Sequence) else _other_names(type(record))
 
 

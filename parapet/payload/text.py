@@ -157,8 +157,11 @@ class Joined(Channels):
 def read_output(value: Any, text: Text, *, is_answer: bool) -> tuple[Any, str | None]:
     """Read a result or answer into `text`. Returns it with iterators replaced, and any prose in it."""
     if isinstance(value, Held) and (carried := frames.unframe(value)):
-        text.over(value)  # As they are too: the frames hold more than what they carry.
-        return value, Joined(carried, text, join_all=is_answer).prose() if is_answer else None
+        prose = Joined(carried, text, join_all=is_answer).prose()
+        counted = text.chars
+        text.over(value)  # As they are too: a frame holds more than what it carries.
+        text.chars = counted
+        return value, prose if is_answer else None
     if isinstance(value, Held):
         joined = Joined(value, text, join_all=is_answer)
         return Held(joined.items), joined.prose() if is_answer or joined.shares.keys() == {()} else None
