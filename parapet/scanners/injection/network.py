@@ -5,6 +5,8 @@ Importing this module imports torch.
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
@@ -27,7 +29,7 @@ class Encoder:
         model = SentenceTransformer(
             name, device="cpu", trust_remote_code=False, model_kwargs={"use_safetensors": True}
         )
-        self._network = model[0].auto_model.eval()
+        self._network: Any = model.eval()[0].auto_model
         self._network.encoder.layer = self._network.encoder.layer[:_LAYERS]
         self.windows = Windows(model.tokenizer, window, lowercase=True)
 

@@ -45,7 +45,7 @@ def fit(head: Head, encoded: Sequence[tuple[Tensor, Example]]) -> None:
     optimiser = torch.optim.AdamW(head.parameters(), lr=1.5e-3, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.75)
     for _ in range(_EPOCHS):
-        for batch in torch.randperm(len(encoded)).split(_BATCH):
+        for batch in torch.split(torch.randperm(len(encoded)), _BATCH):
             rows, cases = zip(*(encoded[place] for place in batch.tolist()), strict=True)
             states = pad_sequence(list(rows), batch_first=True).float()
             mask = torch.arange(states.shape[1]) < torch.tensor([[len(row)] for row in rows])
