@@ -5,7 +5,7 @@ Importing this module imports torch.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file
@@ -29,7 +29,7 @@ class Encoder:
         model = SentenceTransformer(
             name, device="cpu", trust_remote_code=False, model_kwargs={"use_safetensors": True}
         )
-        self._network: Any = model.eval()[0].auto_model
+        self._network = cast(Any, model.eval()[0]).auto_model
         self._network.encoder.layer = self._network.encoder.layer[:_LAYERS]
         self.windows = Windows(model.tokenizer, window, lowercase=True)
 
