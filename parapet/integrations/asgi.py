@@ -18,7 +18,8 @@ from parapet.identity import AuthenticationFailed, IssuerUnavailable
 from parapet.principal import Principal, names
 from parapet.session.block import Reentry, governance
 
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]

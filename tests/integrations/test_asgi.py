@@ -33,6 +33,7 @@ forbid (principal, action, resource == Tool::"refund") when { context.args.amoun
 @stage("post") forbid (principal, action, resource) when { context.pii.contains("credit_card") };
 """
 DENIED = {"error": "governance_denied", "reason": "denied: no permit matched or forbid applied"}
+PLACES = ["added", "wrapped", "mounted"]
 PREFLIGHT = {"Origin": "https://shop.example", "Access-Control-Request-Method": "GET"}
 
 
@@ -107,8 +108,7 @@ def shop():
 
 
 @pytest.fixture
-def idp(govern, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def idp(govern):
     govern(POLICIES)
     with ScriptedIdP() as provider:
         yield provider
@@ -119,7 +119,7 @@ def staff(idp):
     return idp.bearer(roles=["support"])
 
 
-@pytest.fixture(params=["added", "wrapped", "mounted", "layered"])
+@pytest.fixture(params=[*PLACES, "over a layer", "under a layer"])
 def app(request, idp):
     """The shop, with the middleware in each place that an application may put it."""
     app = shop()
@@ -129,9 +129,11 @@ def app(request, idp):
     if request.param == "mounted":
         app = FastAPI()
         app.mount("/", shop())
-    if request.param == "layered":
+    if request.param == "over a layer":
         app.middleware("http")(lambda request, call_next: call_next(request))
     app.add_middleware(GovernanceMiddleware, identity=idp.oidc())
+    if request.param == "under a layer":
+        app.middleware("http")(lambda request, call_next: call_next(request))
     return app
 
 
@@ -195,18 +197,20 @@ def test_an_outage_is_not_a_401(idp, staff):
     assert "Retry-After" in reply.headers
 
 
-def test_a_stream_that_is_denied_before_its_first_chunk_is_a_403(idp, staff):
-    client = client_of(idp)
+@pytest.mark.parametrize("app", [*PLACES, "under a layer"], indirect=True)
+def test_a_stream_that_is_denied_before_its_first_chunk_is_a_403(app, staff):
+    client = TestClient(app)
     assert client.get("/spell", params={"text": "fine"}, headers=staff).text == "fine"
     reply = client.get("/spell", params={"text": CARD}, headers=staff)
     assert (reply.status_code, reply.json()) == (403, DENIED)
 
 
 @pytest.mark.parametrize("kind", ["text/plain", "text/event-stream"])
-def test_a_denial_midway_breaks_the_response_off(idp, staff, decisions, kind):
+@pytest.mark.parametrize("app", PLACES, indirect=True)
+def test_a_denial_midway_breaks_the_response_off(app, staff, decisions, kind):
     received = b""
     with (
-        served(GovernanceMiddleware(shop(), idp.oidc())) as url,
+        served(app) as url,
         httpx2.stream("GET", url + "/midway", params={"kind": kind, "amount": 500}, headers=staff) as reply,
         pytest.raises(httpx2.RemoteProtocolError),
     ):
@@ -216,6 +220,11 @@ def test_a_denial_midway_breaks_the_response_off(idp, staff, decisions, kind):
     assert first == b"refunded 1"
     if kind == "text/event-stream":
         assert json.loads(event)["review_id"] == decisions[-1][-1]["review_id"]
+
+
+@pytest.mark.parametrize("app", ["over a layer"], indirect=True)
+def test_a_layer_that_ends_a_failed_stream_cleanly_lets_nothing_denied_out(app, staff):
+    assert TestClient(app).get("/spell", params={"text": CARD}, headers=staff).text == ""
 
 
 def test_a_denied_background_task_is_audited_and_leaves_the_response_alone(app, staff, decisions):

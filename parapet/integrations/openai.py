@@ -1,0 +1,80 @@
+"""One call that governs the input of a whole `openai` client."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from parapet.integrations import _clients
+from parapet.integrations._clients import Prompts
+from parapet.lazy import require_extra
+from parapet.session.block import current
+
+require_extra("openai", "openai", needed_by="parapet.integrations.openai")
+
+import openai  # noqa: E402 - a missing extra is named first
+
+Client = TypeVar("Client", bound=openai.OpenAI | openai.AsyncOpenAI)
+
+_UPLOAD_PART = re.compile(r".*/uploads/[^/]+/parts")
+
+_gated_files: collections.deque[tuple[str, str]] = collections.deque(maxlen=10_000)
+"""The latest batch files whose lines passed the gate, each with the user who uploaded it."""
+
+
+def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[str] = ()) -> Client:
+    """Decide on everything that `client` and its later copies send to a model, as `Model::"<name>"`.
+
+    Changes `client`, and returns it. What cannot be read is denied, unless `allow_unread` names its kind.
+    """
+    if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
+        raise TypeError(f"govern() takes an OpenAI or AsyncOpenAI client, not a {type(client).__name__}")
+    _clients.install(client, _Sync if isinstance(client, openai.OpenAI) else _Async, name, allow_unread)
+    return client
+
+
+class _OpenAI(_clients.Gated):
+    def _parapet_read(self, options: Any) -> Prompts:
+        path, body = _clients.path_of(options), options.json_data or {}
+        if _UPLOAD_PART.fullmatch(path):
+            return Prompts([{}], unread="upload_parts")
+        if options.files and body.get("purpose") == "batch":
+            prompts = _clients.batch_file(options)
+            prompts.on_sent = _remember_file
+        else:
+            prompts = _clients.whole_request(options)
+        if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
+            prompts.unread = "token_ids"
+        if path.endswith("/batches") and (_user(), body.get("input_file_id")) not in _gated_files:
+            prompts.unread = "batch_files"
+        return prompts
+
+    def _websocket_query_params(self, *args: Any, **kwargs: Any) -> Any:
+        """A WebSocket does not pass through `request`, but each way of opening one comes here first."""
+        self._parapet_check(Prompts([{}], unread="websockets"))
+        return super()._websocket_query_params(*args, **kwargs)  # type: ignore[misc]  # The SDK's class is next.
+
+
+class _Sync(_OpenAI, _clients.SyncGated):
+    pass
+
+
+class _Async(_OpenAI, _clients.AsyncGated):
+    pass
+
+
+def _is_tokens(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(each, int | list | tuple) for each in value)
+
+
+def _user() -> str:
+    return session.principal.uid if (session := current.get()) else ""
+
+
+def _remember_file(result: Any) -> None:
+    with contextlib.suppress(Exception):  # A response that is still unread has no id yet, and so is not kept.
+        file_id = result.http_response.json()["id"] if hasattr(result, "http_response") else result.id
+        _gated_files.append((_user(), file_id))

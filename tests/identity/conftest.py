@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.idp import ScriptedIdP
+
+
+@pytest.fixture
+def idp():
+    with ScriptedIdP() as provider:
+        yield provider
