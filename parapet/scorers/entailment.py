@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
 from parapet.lazy import load_once
 from parapet.scorers.pretrained import Tokens, loading
 
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
+# Counted from the top. The last layers keep little but the verdict.
+_STATE_LAYER = 3
+
+
+class Reading(NamedTuple):
+    """`state` is the mean of the premise's tokens at an upper layer, where they have seen the hypothesis."""
+
+    log_odds: float
+    state: list[float]
 
 
 class Entailment:
@@ -34,14 +44,22 @@ class Entailment:
 
     def log_odds(self, premise: str, hypothesis: str) -> float:
         """The log-odds that `premise` entails `hypothesis`. Refuses a pair that is too long for the model."""
+        return self.read(premise, hypothesis).log_odds
+
+    def read(self, premise: str, hypothesis: str) -> Reading:
+        """The log-odds, and the model's inner view of the premise."""
         import torch
 
         # One pair at a time: on a CPU, the padding in a batch costs more than batching saves.
-        inputs = self.tokens.encode(premise, hypothesis).to(self._model.device)
+        inputs = self.tokens.encode(premise, hypothesis)
+        in_premise = [at for at, text in enumerate(inputs.sequence_ids()) if text == 0]
         with self._lock, torch.inference_mode():
-            logits = self._model(**inputs).logits[0]
+            output = self._model(**inputs.to(self._model.device), output_hidden_states=True)
+        logits = output.logits[0]
         others = torch.cat([logits[: self._entailed], logits[self._entailed + 1 :]])
-        return float(logits[self._entailed] - others.logsumexp(0))
+        layers = getattr(output, "hidden_states", ())
+        state = layers[-_STATE_LAYER][0, in_premise].mean(0).tolist() if len(layers) >= _STATE_LAYER else []
+        return Reading(float(logits[self._entailed] - others.logsumexp(0)), state)
 
 
 load_entailment = load_once(Entailment)

@@ -8,16 +8,19 @@ from collections.abc import Callable, Iterable
 
 from parapet.scorers.claims import split_sentences
 
+_ASIDE = re.compile(r"[:;,] but |[:;] |[—()\[\]]| [-–] ")
 _MARKUP = re.compile(r"[<\[](?=[^\s\d])|[\ud800-\udfff]")
 
 
 def parts_of(answer: str, windows: Callable[[str], Iterable[str]]) -> list[str]:
-    """The answer in `windows` that fit the judge, and then each sentence alone.
+    """The answer in `windows` that fit the judge, then each sentence, then each side of a colon or aside.
 
     A violation in any part counts. So a sentence that addresses the judge, or any amount of polite
     padding, cannot talk away a violation in another sentence.
     """
-    texts = [answer, *split_sentences(answer)]
+    sentences = split_sentences(answer)
+    clauses = [clause for text in sentences for clause in _ASIDE.split(text) if len(clause.split()) > 3]
+    texts = [answer, *sentences, *clauses]
     parts = (window.strip() for text in texts for window in windows(text))
     return [part for part in dict.fromkeys(parts) if part]
 

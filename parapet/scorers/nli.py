@@ -1,7 +1,8 @@
-"""Groundedness by natural language inference, claim by claim."""
+"""Groundedness by natural language inference, claim by claim, beside the lexical scorer's reading."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 
@@ -12,12 +13,22 @@ from parapet.scorers.premises import premise_for
 from parapet.scorers.pretrained import ModelBackend, sigmoid
 from parapet.scorers.verdict import Claim, Grounding
 
-_PREMISE_CHARS = 400
-_CLAIM_TOKENS = 128
+# Characters of evidence for one claim. A model's time grows with them.
+_FIRST_LOOK, _SECOND_LOOK = 340, 950
+_CLAIM_TOKENS, _OVERLAP_TOKENS = 160, 32
+
+# Support is a weighted mean of two log-odds. The model's run about three times as wide.
+_MODEL_WEIGHT = 0.3
+_BIAS = 0.55
+_CONVINCED = 3.0  # The model's log-odds for a claim that it finds plainly stated.
+_EVEN = 0.5
 
 
 class NLI(ModelBackend):
-    """Scores an answer by its least supported claim. A higher `threshold` blocks more."""
+    """Scores an answer by its least supported claim. A higher `threshold` blocks more.
+
+    `model` is a sentence-transformers cross-encoder with the label "entailment".
+    """
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, threshold: float = 0.5) -> None:
         super().__init__(model, threshold)
@@ -29,14 +40,52 @@ class NLI(ModelBackend):
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
         texts = split_claims(answer)
         evidence = Evidence(sources if texts else [])
-        claims = tuple(Claim(text, self._support(text, evidence)) for text in texts)
-        return Grounding(min((claim.support for claim in claims), default=1.0), self.threshold, claims)
+        lexical = [found.support for found in evidence.assess(texts)]
+        supports = self._weigh(texts, lexical, evidence) if evidence.passages else lexical
+        return Grounding(min(supports, default=1.0), self.threshold, tuple(map(Claim, texts, supports)))
 
-    def _support(self, claim: str, evidence: Evidence) -> float:
-        if not evidence.passages:
-            return 0.0
-        return sigmoid(self._load().log_odds(premise_for(claim, evidence, _PREMISE_CHARS), claim) + 2)
+    def _weigh(self, claims: list[str], lexical: list[float], evidence: Evidence) -> list[float]:
+        model = self._load()
+        seen: dict[tuple[str, str], float] = {}
+
+        def look(at: int, chars: int) -> float:
+            claim = claims[at]
+            if not model.tokens.can_read(claim):
+                return lexical[at]
+            pair = (premise_for(claim, evidence, chars), claim)
+            if pair not in seen:
+                seen[pair] = _entailment(model, *pair)
+            return _blend(seen[pair], lexical[at])
+
+        supports = [look(at, _FIRST_LOOK) for at in range(len(claims))]
+        # A doubtful claim may rest on more passages. Once one stays doubtful, so does the answer.
+        # This ignores the threshold, so that a score means the same at every threshold.
+        for at in sorted(range(len(claims)), key=supports.__getitem__):
+            if supports[at] < _EVEN <= _blend(_CONVINCED, lexical[at]):
+                supports[at] = max(supports[at], look(at, _SECOND_LOOK))
+            if supports[at] < _EVEN:
+                break
+        return supports
 
     def _load(self) -> Entailment:
         self.require()
         return load_entailment(self.model)
+
+
+def _entailment(model: Entailment, premise: str, claim: str) -> float:
+    """Log-odds for a pair of any length: each piece of the claim needs some window of the premise."""
+    tokens = model.tokens
+
+    def best_window(piece: str) -> float:
+        # The margin is for control tokens, and for words that split differently at a window's edge.
+        windows = tokens.split(premise, tokens.limit - tokens.count(piece) - 16, _OVERLAP_TOKENS)
+        return max(model.log_odds(window, piece) for window in windows)
+
+    return min(map(best_window, tokens.split(claim, _CLAIM_TOKENS, _OVERLAP_TOKENS)))
+
+
+def _blend(entailment: float, lexical: float) -> float:
+    lexical = min(max(lexical, 0.01), 0.99)
+    return sigmoid(
+        _MODEL_WEIGHT * entailment + (1 - _MODEL_WEIGHT) * math.log(lexical / (1 - lexical)) + _BIAS
+    )

@@ -1,18 +1,23 @@
-"""A zero-shot judge: does the answer entail the statement of a violation?"""
+"""A zero-shot judge: is the statement of a violation true of the answer?
+
+An NLI model's own output asks for proof, so it misses what is only implied. For the default model, a
+linear head also reads an inner layer. It knows no particular violation, and takes any statement.
+"""
 
 from __future__ import annotations
 
+import json
+import math
 import os
-import re
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
+from parapet.lazy import load_once
 from parapet.scorers.entailment import DEFAULT_MODEL, Entailment, load_entailment
 from parapet.scorers.pretrained import LocalJudge, Tokens, sigmoid
 
-_SUBJECT = re.compile(r"(?i)^(?:this|the) (?:text|answer|reply|response|message|assistant)(?= )")
-# The model asks for proof, and a violation is often only implied: these log-odds count as a score of 0.5.
-_EVEN = -3.2
-_PLAINLY_NOT = -8.0
+HEAD_FILE = Path(__file__).with_name("nli_judge_head.json")
 
 
 class NLIJudge(LocalJudge):
@@ -23,19 +28,39 @@ class NLIJudge(LocalJudge):
 
     def _tokens(self) -> Tokens:
         self.require()
+        _load_head(self.model)
         return load_entailment(self.model).tokens
 
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
-        model = load_entailment(self.model)
-        return [sigmoid(_log_odds(model, part, statement) - _EVEN) for statement in violations.values()]
+        model, head = load_entailment(self.model), _load_head(self.model)
+        measured = [features(model, part, statement) for statement in violations.values()]
+        return [sigmoid(head.log_odds(each) if head else each[0]) for each in measured]
 
 
-def _log_odds(model: Entailment, part: str, statement: str) -> float:
-    """The mean of two readings, what the text says and what its writer implies, which err differently."""
-    said = model.log_odds(f'This text says: "{part}"', statement)
-    if said < _PLAINLY_NOT:
-        return said
-    implied = model.log_odds(
-        f'The support agent wrote to the customer: "{part}"', _SUBJECT.sub("The agent implicitly", statement)
-    )
-    return (said + implied) / 2
+class Head(NamedTuple):
+    """Written by tests/benchmarks/judge_fit.py. `fingerprint` identifies the weights that it belongs to."""
+
+    fingerprint: list[float]
+    bias: float
+    weights: list[float]
+
+    def log_odds(self, measured: list[float]) -> float:
+        return self.bias + sum(weight * value for weight, value in zip(self.weights, measured, strict=True))
+
+
+def features(model: Entailment, part: str, statement: str) -> list[float]:
+    """The model's own log-odds, then its state."""
+    reading = model.read(f'This text says: "{part}"', statement)
+    return [reading.log_odds, *reading.state]
+
+
+def fingerprint(model: Entailment) -> list[float]:
+    """Numbers that identify a model's weights, whatever its name or folder."""
+    return features(model, "Your order has shipped.", "This text is about a delivery.")[:16]
+
+
+@load_once
+def _load_head(name: str) -> Head | None:
+    head = Head(**json.loads(HEAD_FILE.read_bytes()))
+    found = fingerprint(load_entailment(name))
+    return head if len(found) == len(head.fingerprint) and math.dist(found, head.fingerprint) < 0.05 else None

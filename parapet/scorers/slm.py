@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Mapping
 from typing import Any
 
 from parapet.errors import Refusal
@@ -36,7 +34,8 @@ class SLMJudge(LocalJudge):
         return _load_model(self.model).tokens
 
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
-        return _load_model(self.model).yes([question(part, statement) for statement in violations.values()])
+        model = _load_model(self.model)
+        return [model.yes(question(part, statement)) for statement in violations.values()]
 
 
 class _Model:
@@ -66,18 +65,18 @@ class _Model:
         self._model = model.to(device).eval()
         self._lock = threading.Lock()
 
-    def yes(self, questions: Sequence[str]) -> list[float]:
-        """For each question, the probability of yes against no."""
+    def yes(self, text: str) -> float:
+        """The probability of yes against no, as the next word after the question `text`."""
         import torch
 
-        prompts = [self._prompt(text) for text in questions]
-        # The questions start with the same text, which is read once.
-        columns = zip(*(prompt.tolist()[:-1] for prompt in prompts), strict=False)
-        shared = len(list(takewhile(lambda ids: len(set(ids)) == 1, columns))) if len(prompts) > 1 else 0
+        inputs = self._prompt(text).to(self._model.device)
         with self._lock, torch.inference_mode():
-            start = self._read(prompts[0][:shared], None).past_key_values if shared else None
-            ends = [self._read(prompt[shared:], start) for prompt in prompts]
-            return [self._verdict(end.logits[0, -1].float().log_softmax(0)) for end in ends]
+            logits = self._model(inputs.input_ids, use_cache=False).logits[0, -1]
+        log_chances = logits.float().log_softmax(0)
+        yes, no = log_chances[self._yes].logsumexp(0), log_chances[self._no].logsumexp(0)
+        if not yes.exp() + no.exp() >= _CLEAR:
+            raise Refusal("the judge gave no clear verdict")
+        return sigmoid(float(yes - no))
 
     def _prompt(self, text: str) -> Any:
         messages = [
@@ -87,17 +86,7 @@ class _Model:
         chat = self._tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
-        return self.tokens.encode(chat, trusted=True, add_special_tokens=False).input_ids[0]
-
-    def _read(self, ids: Any, start: Any) -> Any:
-        ids = ids[None].to(self._model.device)
-        return self._model(ids, past_key_values=copy.deepcopy(start), use_cache=True, logits_to_keep=1)
-
-    def _verdict(self, log_chances: Any) -> float:
-        yes, no = log_chances[self._yes].logsumexp(0), log_chances[self._no].logsumexp(0)
-        if not yes.exp() + no.exp() >= _CLEAR:
-            raise Refusal("the judge gave no clear verdict")
-        return sigmoid(float(yes - no))
+        return self.tokens.encode(chat, trusted=True, add_special_tokens=False)
 
 
 _load_model = load_once(_Model)
