@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
-from parapet.decorators.guard import Guard
+from parapet.decorators.guard import Guard, mark
 from parapet.decorators.proxy import Governed
 from parapet.governor.tool_facts import FactsOption
 
@@ -78,6 +78,7 @@ def governed_answer(function: Any = None, /, *, name: str | None = None, sources
 
 def _govern(function: Any, resource_type: str, **options: Any) -> Any:
     def decorate(function: Any) -> Governed:
-        return Governed(Guard(function, resource_type, **options))
+        mark(guard := Guard(function, resource_type, **options))
+        return Governed(guard)
 
     return decorate if function is None else decorate(function)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from parapet.decorators.handover import is_handed_over
+from parapet.decorators.injected import injected_parameters
 from parapet.decorators.invocation import Invocation
 from parapet.decorators.signature import Args, Binder, Kwargs
 from parapet.governor import declared
@@ -17,6 +20,9 @@ from parapet.principal import names
 
 
 class Guard:
+    takes_tickets = False
+    """Set once an adapter gates a wrapper around this function."""
+
     def __init__(
         self,
         function: Any,
@@ -28,6 +34,7 @@ class Guard:
         facts: FactsOption | None = None,
         scan: str | Iterable[str] | None = None,
         sources: str | None = None,
+        injected: frozenset[str] = frozenset(),
     ) -> None:
         inner = _underlying(function, resource_type)
         name = (
@@ -39,7 +46,9 @@ class Guard:
             raise TypeError("name= must be a string that is not empty")
         self.function, self.source, self.sources = function, source, sources
         self.binder = Binder(inner, name, is_method=_is_method(function, inner))
-        self.hidden = frozenset(filter(None, [self.binder.receiver]))
+        if resource_type == "Tool":
+            injected |= injected_parameters(inner, self.binder.signature)
+        self.hidden = injected.union(filter(None, [self.binder.receiver]))
         """Parameters that neither policies nor scanners see."""
         self.unscanned = CREDENTIALS if resource_type == "Model" else frozenset()
         self.scan = None if scan is None else frozenset(names(scan, "scan"))
@@ -69,25 +78,51 @@ class Guard:
 
     def invoke(self, wrapped: Callable[..., Any], instance: Any, args: Args, kwargs: Kwargs) -> Any:
         """wrapt's entry: `wrapped` is already bound to `instance`, if there is one."""
-        if instance is None or self._is_bound:
-            return self._run(Invocation(self, wrapped, (), args, kwargs))
-        return self._run(Invocation(self, wrapped, (instance,), args, kwargs))
+        receiver = () if instance is None or self._is_bound else (instance,)
+        if self.takes_tickets and is_handed_over(self, receiver + args, kwargs):
+            return wrapped(*args, **kwargs)
+        return self._run(Invocation(self, wrapped, receiver, args, kwargs))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke(self.function, None, args, kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        resource, facts = self.resource, [lookup.function for lookup in self.lookups]
-        options: dict[str, Any] = {
-            "name": resource.name,
-            "labels": resource.labels,
+    @property
+    def options(self) -> dict[str, Any]:
+        """What would make the same guard for another function."""
+        return {
+            "name": self.resource.name,
+            "labels": self.resource.labels,
             "source": self.source,
-            "facts": facts,
+            "facts": [lookup.function for lookup in self.lookups],
+            "scan": self.scan,
+            "sources": self.sources,
         }
-        return functools.partial(Guard, **options, scan=self.scan, sources=self.sources), (
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Guard, **self.options, injected=self.hidden), (
             self.function,
-            resource.type,
+            self.resource.type,
         )
+
+
+class _Marks(list[Guard]):
+    """The guards made for one bare function. A pickle of the function leaves them behind."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Marks, ()
+
+
+def mark(guard: Guard) -> None:
+    """Note a tool's guard on its bare function, which a framework's decorator may have registered already."""
+    function = guard.function
+    if guard.resource.type == "Tool" and type(function) is types.FunctionType:
+        others = [each for each in marked(function) if each.options != guard.options]
+        vars(function)["_parapet_guards"] = _Marks([*others[:1], guard])  # Two show that it is ambiguous.
+
+
+def marked(function: Any) -> list[Guard]:
+    # functools.wraps copies the note to functions that it is not about.
+    return [guard for guard in getattr(function, "_parapet_guards", ()) if guard.function is function]
 
 
 def _underlying(function: Any, resource_type: str) -> Any:

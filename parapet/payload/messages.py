@@ -52,7 +52,7 @@ DATA_URI = re.compile(r"(data:[\w.+-]{1,80}/[\w.+=;-]{1,200};base64,[A-Za-z0-9+/
 
 _MESSAGE_TYPE = re.compile(
     r"(input_|output_)?text|tool_(use|result)|function_call(_output)?|message(_start|_delta|_stop)?"
-    r"|content_block_\w+|response\.[\w.]+"
+    r"|content_block_\w+|response\.[\w.]+|(invalid_)?tool_call|reasoning|thinking"
 )
 _MEDIA_TYPES = _words(
     "image image_url input_image audio input_audio video video_url file input_file document "

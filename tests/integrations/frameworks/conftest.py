@@ -1,0 +1,44 @@
+import pytest
+
+from tests.integrations.frameworks import driver_class
+from tests.support import CARD
+
+
+@pytest.fixture
+def agent(framework):
+    """agent(script, tools, ...) builds an agent on the test's framework."""
+    made = []
+
+    def build(*args, **options):
+        made.append(driver_class(framework)(*args, **options))
+        return made[-1]
+
+    build.injected_tool = driver_class(framework).injected_tool
+    yield build
+    for driver in made:
+        driver.close()
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def refund(ran):
+    def refund(order: str, amount: float = 5, note: str = "none") -> str:
+        """Refund an order."""
+        ran.append(amount)
+        return f"refunded {amount:g} on {order}"
+
+    return refund
+
+
+@pytest.fixture
+def lookup(ran):
+    def lookup(order: str) -> str:
+        """Look up an order."""
+        ran.append(order)
+        return f"Order {order} was paid with {CARD}."
+
+    return lookup

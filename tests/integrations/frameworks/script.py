@@ -1,0 +1,51 @@
+import itertools
+import json
+from dataclasses import dataclass, field
+
+_ids = itertools.count()
+
+
+def call(tool, **arguments):
+    return tool, json.dumps(arguments)
+
+
+@dataclass
+class Script:
+    """A model that makes `calls` (a name and JSON text each) `rounds` times after a prompt, then answers."""
+
+    calls: list = field(default_factory=list)
+    answer: str = "Done: RESULTS"
+    preamble: str = ""
+    rounds: int = 1
+    requests: list = field(default_factory=list)
+    schemas: object = None
+
+    def reply(self, messages, schemas):
+        """`messages` are (role, text) pairs. Returns the text, and (id, name, arguments) for each call."""
+        self.requests.append(messages)
+        self.schemas = schemas
+        start = max(index for index, (role, _) in enumerate(messages) if role == "user")
+        results = [text for role, text in messages[start:] if role == "tool"]
+        if len(results) >= self.rounds * len(self.calls):
+            return self.answer.replace("RESULTS", " | ".join(sorted(results))), []
+        prompt = messages[start][1]
+        return self.preamble, [
+            (f"c{next(_ids)}", name, text.replace("PROMPT", prompt)) for name, text in self.calls
+        ]
+
+
+class BaseDriver:
+    """One agent. `run` returns what the caller gets, and leaves all that was streamed in `streamed`.
+
+    With `after`, a tool is registered first and then handed to `after`: a decorator in the wrong order.
+    A paused run returns None, and `resume` goes on from there with the framework's own approval.
+    """
+
+    def __init__(self, script, tools=(), *, governed=True, after=None, **options):
+        self.script, self.streamed, self.paused = script, [], None
+        self.build(list(tools), governed, **options)
+        for tool in tools if after else ():
+            after(tool)
+
+    def close(self):
+        pass

@@ -1,0 +1,200 @@
+"""Finding a tool's decorator and its injected parameters, whatever the framework."""
+
+import asyncio
+import functools
+import pickle
+import subprocess
+import sys
+from typing import Annotated, Optional
+
+import cloudpickle
+import pytest
+from fastmcp.dependencies import Depends
+from langchain_core.runnables import RunnableConfig
+from langgraph.prebuilt import InjectedState
+from mcp.server import mcpserver
+from pydantic_ai import RunContext
+
+from parapet import governance, governed_tool
+from parapet.integrations import CannotGovern
+from parapet.integrations._gate import gated
+from tests.integrations.frameworks.common import CAP, NO_MONEY, effects
+from tests.support import PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+class Context(dict):
+    """The application's own, which a model fills in."""
+
+
+State = Annotated[dict, InjectedState]
+Loop = "Loop"
+
+
+def is_hidden(annotation):
+    def tool(value):
+        pass
+
+    tool.__annotations__["value"] = annotation
+    return "value" in governed_tool(tool)._self_guard.hidden
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *(
+            RunContext[int],
+            RunnableConfig | None,
+            Optional["RunnableConfig"],
+            State,
+            Annotated[int, Depends(int)],
+        ),
+        *(
+            "RunContext[DefinedLater]",
+            "mcpserver.Context | None",
+            "Optional[RunnableConfig]",
+            "'RunnableConfig'",
+            "State",
+        ),
+        *(
+            "Annotated[str, InjectedState('field')]",
+            "Annotated[int, Depends(int)]",
+            "ToolContext",
+            mcpserver.Context,
+        ),
+    ],
+    ids=str,
+)
+def test_injected_parameters_are_hidden(annotation):
+    assert is_hidden(annotation)
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        Context,
+        "Context",
+        "Unknown",
+        "list[RunContext]",
+        list[RunnableConfig],
+        Annotated[str, "RunContext"],
+        "Annotated[str, 'RunContext']",
+        "not a type",
+        "Loop",
+        None,
+    ],
+    ids=str,
+)
+def test_other_parameters_stay_in_view(annotation):
+    assert not is_hidden(annotation)
+
+
+def test_recognising_them_imports_no_framework():
+    code = "import sys, parapet\ndef f(c: 'RunContext[int]'): pass\nparapet.governed_tool(f)\nprint(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "parapet.decorators.injected" in loaded
+    assert {
+        "pydantic_ai",
+        "langchain_core",
+        "agents",
+        "mcp",
+        "fastmcp",
+        "agent_framework",
+        "google.adk",
+    }.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(("module", "package"), [("langchain", "langchain"), ("adk", "google")])
+def test_a_missing_framework_names_its_extra(module, package):
+    code = f"import sys\nsys.modules[{package!r}] = None\nimport parapet.integrations.{module}"
+    assert (
+        f'pip install ".[{module}]"'
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False).stderr
+    )
+
+
+def around(body):
+    """A governed tool under a wrapper that runs `body(tool, amounts)`, as an adapter would gate it."""
+
+    @governed_tool
+    def refund(amounts: list, amount: float = 5):
+        return amounts
+
+    return gated(functools.wraps(refund)(lambda amounts: body(refund, amounts)), "refund")
+
+
+def as_bob(tool, amounts):
+    with governance("bob"):
+        return tool(amounts)
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        (lambda tool, amounts: tool(amounts), 1),
+        (lambda tool, amounts: "from a cache", 1),
+        (lambda tool, amounts: (tool(amounts), tool(amounts)), 2),
+        (lambda tool, amounts: tool(amounts, 6), 2),
+        (lambda tool, amounts: tool([True]), 2),
+        (lambda tool, amounts: (amounts.append(2), tool(amounts)), 2),
+        (lambda tool, amounts: governed_tool(tool.__wrapped__)(amounts), 2),
+        (as_bob, 2),
+    ],
+    ids=[
+        "same",
+        "cached",
+        "repeated",
+        "other argument",
+        "equal argument",
+        "changed in place",
+        "other tool",
+        "other user",
+    ],
+)
+def test_a_wrapper_can_pass_on_only_the_very_call_that_was_allowed(govern, decisions, body, count):
+    govern(CAP)
+    around(body)([1])
+    assert effects(decisions) == ["allow"] * count
+
+
+def test_an_allowed_call_cannot_be_made_later(govern, decisions):
+    async def later(tool, amounts):
+        tool(amounts)
+
+    async def main():
+        await around(lambda tool, amounts: [asyncio.create_task(later(tool, amounts))])([1])[0]
+
+    govern(CAP)
+    asyncio.run(main())
+    assert effects(decisions) == ["allow", "allow"]
+
+
+def test_a_function_governed_in_two_ways_is_refused_when_it_comes_bare(govern, refund):
+    govern(NO_MONEY)
+    free, paid = governed_tool(refund), governed_tool(refund, labels="money")
+    assert gated(free, "refund")("A1") == "refunded 5 on A1"
+    denial(gated(paid, "refund"), "A1")
+    with pytest.raises(CannotGovern, match="several ways"):
+        gated(refund, "refund")
+
+
+def test_partials_and_callable_objects_are_gated_once(govern, decisions, refund):
+    class Refund:
+        def __call__(self, amount):
+            return amount
+
+    govern(CAP)
+    for tool in (Refund(), functools.partial(refund, "A1"), functools.partial(governed_tool(refund), "A1")):
+        denial(gated(tool, "refund"), 5000)
+    assert effects(decisions) == ["deny"] * 3
+
+
+def test_a_pickled_tool_still_hides_what_is_injected(govern):
+    def lookup(ctx: "RunContext[int]", order: str):
+        return order
+
+    govern(PERMIT + "forbid (principal, action, resource) when { context.injection };")
+    assert pickle.loads(cloudpickle.dumps(governed_tool(lookup)))(object(), "A1") == "A1"
