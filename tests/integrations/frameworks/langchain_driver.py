@@ -1,0 +1,118 @@
+import asyncio
+import json
+from typing import Annotated, Any
+
+from langchain.agents import create_agent
+from langchain.tools import ToolRuntime
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolCallId, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import InjectedState
+from langgraph.types import Command
+
+from parapet.integrations.langchain import GovernanceMiddleware
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.llm import pieces
+
+
+class Model(BaseChatModel):
+    script: Any
+    model_name: str = "scripted"
+    streaming: bool = False
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **_):
+        return self.bind(
+            tools=[each if isinstance(each, dict) else convert_to_openai_tool(each) for each in tools]
+        )
+
+    def _reply(self, messages, tools):
+        return self.script.reply([({"human": "user"}.get(m.type, m.type), m.text) for m in messages], tools)
+
+    def _generate(self, messages, stop=None, run_manager=None, tools=None):
+        text, calls = self._reply(messages, tools)
+        message = AIMessage(text)
+        for call_id, name, arguments in calls:
+            try:
+                message.tool_calls.append(
+                    {"id": call_id, "name": name, "args": dict(json.loads(arguments)), "type": "tool_call"}
+                )
+            except (ValueError, TypeError):
+                raw = {"id": call_id, "function": {"name": name, "arguments": arguments}}
+                message.invalid_tool_calls.append(make_invalid_tool_call(raw, None))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _stream(self, messages, stop=None, run_manager=None, tools=None):
+        text, calls = self._reply(messages, tools)
+        chunks = [
+            {"id": i, "name": name, "args": args, "index": n} for n, (i, name, args) in enumerate(calls)
+        ]
+        for piece in pieces(text):
+            yield ChatGenerationChunk(message=AIMessageChunk(piece))
+        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=chunks))
+
+
+class Driver(BaseDriver):
+    @staticmethod
+    def injected_tool():
+        def lookup(
+            order: str,
+            config: RunnableConfig,
+            runtime: "ToolRuntime",
+            state: Annotated[dict, InjectedState],
+            call_id: "Annotated[str, InjectedToolCallId]",
+        ) -> str:
+            """Look up an order."""
+            return f"found {order} {bool(config and runtime and state and call_id)}"
+
+        return lookup
+
+    def build(self, tools, governed, middleware=(), ungated=(), streams=False, **options):
+        self.agent = create_agent(
+            Model(script=self.script, **({"streaming": True} if streams else {})),
+            [tool(each) if hasattr(each, "__name__") else each for each in tools],
+            middleware=[*middleware, *[GovernanceMiddleware(ungated=ungated)] * governed],
+            checkpointer=InMemorySaver(),
+            **options,
+        )
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        return await self._run({"messages": [prompt]}, {"configurable": {"thread_id": thread}}, stream)
+
+    async def resume(self):
+        return await self._run(Command(resume=True), {"configurable": {"thread_id": "t"}}, False)
+
+    async def _run(self, given, config, stream):
+        if stream:
+            async for event in self.agent.astream_events(given, config, stream_mode=["messages", "updates"]):
+                self.streamed.append(event["data"].get("chunk") or event["data"].get("output"))
+            return self._outcome((await self.agent.aget_state(config)).values)
+        return self._outcome(await self.agent.ainvoke(given, config))
+
+    def _outcome(self, state):
+        self.state = state
+        self.paused = [each.value for each in state.get("__interrupt__", ())]
+        return None if self.paused else state["messages"][-1].text
+
+    async def history(self):
+        return (await self.agent.aget_state({"configurable": {"thread_id": "t"}})).values
+
+
+class SyncDriver(Driver):
+    async def _run(self, given, config, stream):
+        def run():
+            if not stream:
+                return self.agent.invoke(given, config)
+            for event in self.agent.stream(given, config, stream_mode=["messages", "updates"]):
+                self.streamed.append(event)
+            return self.agent.get_state(config).values
+
+        return self._outcome(await asyncio.to_thread(run))

@@ -1,0 +1,167 @@
+import pytest
+from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from pydantic import BaseModel
+
+from parapet import governed_tool
+from parapet.integrations import CannotGovern
+from parapet.integrations.langchain import GovernanceMiddleware
+from tests.integrations.frameworks.common import (
+    CAP,
+    DENIED,
+    MANAGER,
+    REDACTED,
+    REFUND_SCHEMA,
+    REVIEW,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
+from tests.integrations.frameworks.langchain_driver import Driver, SyncDriver
+from tests.integrations.frameworks.script import Script, call
+from tests.support import CARD, PERMIT, denial, forbid_tool
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+class Receipt(BaseModel):
+    card: str
+
+
+def test_the_decorator_above_langchains_is_refused(refund):
+    with pytest.raises(TypeError, match="directly above `def`"):
+        governed_tool(tool(refund))
+
+
+@pytest.mark.parametrize("driver", [Driver, SyncDriver])
+def test_tools_of_other_kinds_are_gated_once(govern, decisions, driver):
+    govern(CAP)
+
+    class Refund(BaseTool):
+        name: str = "refund"
+        description: str = "Refund."
+
+        def _run(self, amount: float, run_manager=None):
+            return "refunded"
+
+    by_schema = StructuredTool(
+        name="refund", description="Refund.", args_schema=REFUND_SCHEMA, func=lambda **_: "refunded"
+    )
+    for each in (Refund(), by_schema):
+        script = Script([call("refund", amount=5), call("refund", amount=5000)])
+        assert run(driver(script, [each])) == f"Done: {DENIED} | refunded"
+    assert sorted(effects(decisions)) == ["allow", "allow", "deny", "deny"]
+    govern(forbid_tool('context.args.text == "no"', "echo"))
+    assert (
+        run(driver(Script([call("echo", query="no")]), [Tool("echo", lambda text: text, "Echo.")]))
+        == f"Done: {DENIED}"
+    )
+
+
+def test_a_tool_that_skips_its_own_function_is_refused(govern):
+    class Odd(BaseTool):
+        name: str = "odd"
+        description: str = "Odd."
+
+        def _run(self):
+            raise AssertionError
+
+        def invoke(self, *_, **__):
+            raise AssertionError
+
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match="overrides invoke"):
+        run(Driver(Script([call("odd")]), [Odd()]))
+
+
+def test_a_tool_supplied_by_another_middleware_is_gated(govern, refund, ran):
+    @wrap_tool_call
+    def supply(request, handler):
+        return handler(request.override(tool=tool(refund)))
+
+    govern(CAP)
+    driver = SyncDriver(Script([call("refund", order="A1", amount=5000)]), middleware=[supply])
+    assert (run(driver), ran) == (f"Done: {DENIED}", [])
+
+
+def test_provider_tools_are_refused_unless_named(govern):
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match='ungated=\\["web_search"\\]'):
+        run(Driver(script := Script(), [{"type": "web_search"}]))
+    assert script.requests == []
+    assert run(Driver(script, [{"type": "web_search"}], ungated="web_search")) == "Done: "
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+def test_a_structured_answer_is_gated_and_altered(govern, strategy):
+    name, arguments = call("Receipt", card=CARD)
+    script = Script([(name, arguments)]) if strategy is ToolStrategy else Script(answer=arguments)
+    govern(no_cards("post"))
+    denial(run, Driver(script, response_format=strategy(Receipt)))
+    govern(redact("post"))
+    run(driver := Driver(script, response_format=strategy(Receipt)))
+    assert driver.state["structured_response"] == Receipt(card=REDACTED)
+    assert CARD not in repr(driver.state)
+
+
+def test_a_callback_gets_no_tokens(govern):
+    class Tokens(BaseCallbackHandler):
+        def on_llm_new_token(self, token, **_):
+            seen.append(token)
+
+        def on_llm_end(self, *_, **__):
+            seen.append("end")
+
+    govern(no_cards("post"))
+    seen, driver = [], Driver(Script(answer=CARD), streams=True)
+    denial(
+        driver.agent.invoke,
+        {"messages": ["Hi"]},
+        {"callbacks": [Tokens()], "configurable": {"thread_id": "t"}},
+    )
+    assert seen == ["end"]
+
+
+def test_the_system_prompt_and_images_are_part_of_the_prompt(govern):
+    govern(no_cards("pre") + "forbid (principal, action, resource) when { context.media };")
+    denial(run, Driver(Script(), system_prompt=CARD))
+    denial(
+        run, Driver(Script()), HumanMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}])
+    )
+
+
+def test_a_held_prompt_goes_through_when_it_is_sent_again(govern):
+    governor = govern(
+        REVIEW
+        + '@id("card") @stage("pre") @action("review") forbid (principal, action == Action::"model_call", resource) when { !context.pii.isEmpty() };'
+    )
+    driver = Driver(Script(answer="Hi."))
+    governor.reviews.approve(denial(run, driver, CARD).review_id, by=MANAGER)
+    assert run(driver, CARD) == "Hi."
+
+
+def test_a_prompt_that_is_denied_during_a_pause_does_not_resume_it(govern, decisions, refund):
+    govern(REVIEW + no_cards("pre"))
+    driver = Driver(Script([call("refund", order="A1", amount=250)]), [refund])
+    run(driver)
+    denial(run, driver, CARD)
+    assert effects(decisions) == ["review"]
+
+
+def test_a_graph_of_ones_own_can_gate_its_tool_node(govern, refund):
+    govern(CAP)
+    gates = GovernanceMiddleware()
+    node = ToolNode([refund], wrap_tool_call=gates.wrap_tool_call, awrap_tool_call=gates.awrap_tool_call)
+    graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile()
+    calls = [
+        {"id": str(amount), "name": "refund", "args": {"order": "A1", "amount": amount}}
+        for amount in (5, 5000)
+    ]
+    results = graph.invoke({"messages": [AIMessage("", tool_calls=calls)]})["messages"][1:]
+    assert [each.content for each in results] == ["refunded 5 on A1", DENIED]
