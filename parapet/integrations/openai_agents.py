@@ -1,0 +1,248 @@
+"""OpenAI Agents SDK: `GovernedRunner.run(agent, input)` in place of `Runner.run`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import wrapt
+
+from parapet.integrations import CannotGovern, _gate
+from parapet.integrations._gate import Form, Kind
+from parapet.lazy import require_extra
+from parapet.principal import names
+
+try:
+    from agents import Agent, FunctionTool, Handoff, Model, RunConfig, Runner, RunState
+    from openai.types.responses import ResponseOutputText, ResponseTextDeltaEvent
+
+    from parapet.integrations._openai_tools import MALFORMED, ToolRun, governed
+except ImportError:
+    require_extra("openai-agents", "agents", needed_by=__name__)
+    raise
+
+__all__ = ["GovernedRunner"]
+
+Names = str | Iterable[str]
+
+
+class GovernedRunner(Runner):
+    """A `Runner` that gates prompts, tool calls and answers, across handoffs and agents used as tools.
+
+    The gates are put on the agents themselves, and stay there: a paused run refers to its agents.
+    `ungated` names the tools other than functions, such as `web_search`, that may run with no gate.
+    """
+
+    @classmethod
+    async def run(cls, starting_agent: Any, input: Any, *, ungated: Names = (), **options: Any) -> Any:
+        with _governing(starting_agent, input, ungated, options):
+            return await super().run(starting_agent, input, **options)
+
+    @classmethod
+    def run_sync(cls, starting_agent: Any, input: Any, *, ungated: Names = (), **options: Any) -> Any:
+        with _governing(starting_agent, input, ungated, options):
+            return super().run_sync(starting_agent, input, **options)
+
+    @classmethod
+    def run_streamed(  # type: ignore[override]  # Options go by keyword.
+        cls, starting_agent: Any, input: Any, *, ungated: Names = (), **options: Any
+    ) -> Any:
+        with _governing(starting_agent, input, ungated, options):
+            return super().run_streamed(starting_agent, input, **options)
+
+
+class _Run(NamedTuple):
+    ungated: frozenset[str]
+    history: _History | None
+
+
+_run: ContextVar[_Run | None] = ContextVar("parapet_agents_run", default=None)
+
+
+@contextlib.contextmanager
+def _governing(agent: Any, input: Any, ungated: Names, options: dict[str, Any]) -> Iterator[None]:
+    config = options.get("run_config") or {}
+    options["run_config"] = _govern_config(
+        RunConfig(**config) if isinstance(config, dict) else copy.copy(config)
+    )
+    history = None
+    _govern(agent)
+    if isinstance(input, RunState):
+        _govern(input._current_agent)
+        for pending in getattr(input._last_processed_response, "functions", ()):
+            pending.function_tool = _govern_tool(pending.function_tool)
+    elif options.get("session") is not None:
+        history = options["session"] = _History(options["session"])
+    token = _run.set(_Run(frozenset(names(ungated, "ungated")), history))
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+class _History(wrapt.ObjectProxy[Any]):
+    """A session that stores nothing of a run until its first prompt has been allowed."""
+
+    def __init__(self, session: Any) -> None:
+        super().__init__(session)
+        self._self_waiting: list[Callable[[], Any]] | None = []
+
+    @property
+    def add_items(self) -> Any:
+        add, waiting = self.__wrapped__.add_items, self._self_waiting
+        if waiting is None:
+            return add
+
+        @functools.wraps(add)  # The SDK reads the signature.
+        async def add_later(*args: Any, **kwargs: Any) -> None:
+            waiting.append(functools.partial(add, *args, **kwargs))
+
+        return add_later
+
+    async def release(self) -> None:
+        waiting, self._self_waiting = self._self_waiting, None
+        for add in waiting or ():
+            await add()
+
+
+# Agents.
+
+
+def _govern(agent: Any) -> Any:
+    if isinstance(agent.model, Model) and not isinstance(agent.model, _Model):
+        vars(agent)["model"] = _Model(agent.model)  # Not an assignment, which would reset its settings.
+    if getattr(agent.get_all_tools, "agent", None) is not agent:
+        vars(agent)["get_all_tools"] = _Tools(agent)
+    return agent
+
+
+def _govern_config(config: Any) -> Any:
+    if isinstance(config.model, Model) and not isinstance(config.model, _Model):
+        config.model = _Model(config.model)
+    if not isinstance(config.model_provider, _Provider):
+        config.model_provider = _Provider(config.model_provider)
+    return config
+
+
+class _Tools:
+    """Stands in for an agent's `get_all_tools`, which starts each turn, and governs where it leads."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+
+    async def __call__(self, context: Any) -> list[Any]:
+        for target in self.agent.handoffs:
+            if isinstance(target, Agent):
+                _govern(target)
+            elif isinstance(target, Handoff) and not hasattr(target.on_invoke_handoff, "parapet_governs"):
+                target.on_invoke_handoff = _handing_to_governed(target.on_invoke_handoff)
+        tools = await type(self.agent).get_all_tools(self.agent, context)
+        return [_govern_tool(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+
+def _govern_tool(tool: FunctionTool) -> FunctionTool:
+    if tool._agent_instance is not None:
+        _govern(tool._agent_instance)
+    if tool._resolve_agent_tool_run_config and (its_own := tool._resolve_agent_tool_run_config(None)):
+        _govern_config(its_own)
+    return governed(tool)
+
+
+def _handing_to_governed(invoke: Any) -> Any:
+    async def hand_off(context: Any, arguments: str) -> Any:
+        return _govern(await invoke(context, arguments))
+
+    vars(hand_off)["parapet_governs"] = True
+    return hand_off
+
+
+# Prompts and answers.
+
+
+class _Provider(wrapt.ObjectProxy[Any]):
+    def get_model(self, model_name: str | None) -> Any:
+        return _Model(self.__wrapped__.get_model(model_name))
+
+
+class _Model(wrapt.ObjectProxy[Any]):
+    async def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        response = await self.__wrapped__.get_response(**await self._prompt(args, kwargs))
+        response.output = await _answer(response.output)
+        return response
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        events = [
+            event async for event in self.__wrapped__.stream_response(**await self._prompt(args, kwargs))
+        ]
+        last = next((event for event in reversed(events) if hasattr(event, "response")), None)
+        if last is None:
+            return
+        said = last.response.output or [e.item for e in events if e.type == "response.output_item.done"]
+        streamed = "".join(event.delta for event in events if event.type == "response.output_text.delta")
+        allowed = await _answer(said)
+        if allowed is said and _text(said).startswith(streamed):
+            for event in events:
+                yield event
+            return
+        for index, item in enumerate(allowed):
+            if text := _text([item]):
+                place = {
+                    "item_id": item.id,
+                    "output_index": index,
+                    "content_index": 0,
+                    "sequence_number": index,
+                }
+                yield ResponseTextDeltaEvent(
+                    type="response.output_text.delta", delta=text, logprobs=[], **place
+                )
+        yield last.model_copy(update={"response": last.response.model_copy(update={"output": allowed})})
+
+    async def _prompt(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        request = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+        ungated, history = _run.get() or _Run(frozenset(), None)
+        others = (tool.name for tool in request["tools"] if not isinstance(tool, FunctionTool))
+        _gate.refuse_hosted(others, ungated)
+        for tool in request["tools"]:
+            if isinstance(tool, FunctionTool) and not isinstance(tool.on_invoke_tool, ToolRun):
+                raise CannotGovern(f'the tool "{tool.name}" has no gate: run its agent with GovernedRunner')
+        parts = ("system_instructions", "input", "prompt")
+        model = getattr(self.__wrapped__, "model", None)
+        allowed = await _gate.prompt_async([request.get(name) for name in parts], model)
+        if history is not None:
+            await history.release()
+        return request | dict(zip(parts, allowed, strict=True))
+
+
+_PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
+
+
+async def _answer(output: list[Any]) -> Any:
+    for item in output:
+        if item.type == "function_call":
+            item.arguments = MALFORMED if _gate.is_malformed(item.arguments) else item.arguments or "{}"
+    return await _gate.answer_async(output, Form(_read, _write))
+
+
+def _read(item: Any) -> tuple[Kind, Any]:
+    if item.type == "message":
+        return Kind.TEXT, "".join(
+            part.refusal if part.type == "refusal" else part.text for part in item.content
+        )
+    if item.type == "reasoning":
+        return Kind.THINKING, "\n".join(part.text for part in [*item.summary, *(item.content or ())])
+    return {"function_call": Kind.CALL, "image_generation_call": Kind.MEDIA}.get(item.type, Kind.OTHER), None
+
+
+def _write(item: Any, text: str) -> Any:
+    return item.model_copy(
+        update={"content": [ResponseOutputText(type="output_text", text=text, annotations=[])]}
+    )
+
+
+def _text(output: list[Any]) -> str:
+    return "".join(text for kind, text in map(_read, output) if kind is Kind.TEXT)

@@ -1,0 +1,113 @@
+from collections import defaultdict
+
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    SQLiteSession,
+    Usage,
+    function_tool,
+)
+from openai.types.responses import (
+    Response,
+    ResponseCompletedEvent,
+    ResponseFunctionToolCall,
+    ResponseOutputMessage,
+    ResponseOutputText,
+    ResponseTextDeltaEvent,
+)
+
+from parapet.integrations.openai_agents import GovernedRunner
+from parapet.session.block import current
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.llm import pieces
+
+
+class ScriptedModel(Model):
+    model = "scripted"
+
+    def __init__(self, script):
+        self.script = script
+
+    def _reply(self, instructions, items, tools):
+        seen = [
+            ("tool", str(item["output"]))
+            if "output" in item
+            else (item.get("role"), str(item.get("content")))
+            for item in items
+        ]
+        schemas = [
+            (tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", {}))
+            for tool in tools
+        ]
+        text, calls = self.script.reply([("system", instructions or ""), *seen], schemas)
+        content = [ResponseOutputText(type="output_text", text=text, annotations=[])]
+        message = ResponseOutputMessage(
+            id="m", type="message", role="assistant", status="completed", content=content
+        )
+        return text, [message] * bool(text) + [
+            ResponseFunctionToolCall(type="function_call", call_id=i, name=name, arguments=args)
+            for i, name, args in calls
+        ]
+
+    async def get_response(self, system_instructions, input, model_settings, tools, *_, **__):
+        return ModelResponse(self._reply(system_instructions, input, tools)[1], Usage(), None)
+
+    async def stream_response(self, system_instructions, input, model_settings, tools, *_, **__):
+        text, output = self._reply(system_instructions, input, tools)
+        place = {"item_id": "m", "output_index": 0, "content_index": 0, "sequence_number": 0, "logprobs": []}
+        for piece in pieces(text):
+            yield ResponseTextDeltaEvent(type="response.output_text.delta", delta=piece, **place)
+        response = Response.model_construct(id="r", output=output, usage=None, status="completed")
+        yield ResponseCompletedEvent.model_construct(
+            type="response.completed", response=response, sequence_number=1
+        )
+
+
+class Driver(BaseDriver):
+    @staticmethod
+    def injected_tool():
+        def lookup(ctx: "RunContextWrapper[None]", order: str) -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx.usage)}"
+
+        return lookup
+
+    def build(self, tools, governed, ungated=(), **options):
+        self.runner, self.options = (GovernedRunner, {"ungated": ungated}) if governed else (Runner, {})
+        self.threads = defaultdict(lambda: SQLiteSession("s"))
+        tools = [function_tool(each) if hasattr(each, "__name__") else each for each in tools]
+        self.make = lambda: Agent("shop", model=ScriptedModel(self.script), tools=tools, **options)
+        self.agent = self.make()
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        options = self.options | {"session": self.threads[thread] if thread else None}
+        if stream:
+            result = self.runner.run_streamed(self.agent, prompt, **options)
+            async for event in result.stream_events():
+                self.streamed.append(
+                    getattr(event, "data", None) or getattr(getattr(event, "item", None), "raw_item", None)
+                )
+        else:
+            result = await self.runner.run(self.agent, prompt, **options)
+        if result.interruptions:
+            self.saved = result.to_state().to_string()
+            self.paused = [{"review_id": held.review_id} for held in current.get().held[-1:]]
+        return result.final_output
+
+    async def resume(self):
+        self.agent = self.make()  # As another process would.
+        state = await RunState.from_string(self.agent, self.saved)
+        for waiting in state.get_interruptions():
+            state.approve(waiting)
+        return await self.run(state, thread=None)
+
+    async def history(self):
+        return await self.threads["t"].get_items()
+
+    def close(self):
+        for session in self.threads.values():
+            session.close()

@@ -1,0 +1,179 @@
+import asyncio
+
+import pytest
+from agents import (
+    Agent,
+    FunctionTool,
+    ModelProvider,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    WebSearchTool,
+    function_tool,
+    handoff,
+)
+from openai import AsyncOpenAI
+from pydantic import BaseModel
+
+from parapet import governed_tool
+from parapet.integrations import CannotGovern
+from parapet.integrations.openai_agents import GovernedRunner
+from tests.integrations.frameworks.common import (
+    CAP,
+    DENIED,
+    MANAGER,
+    REDACTED,
+    REFUND_SCHEMA,
+    REVIEW,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
+from tests.integrations.frameworks.openai_agents_driver import Driver, ScriptedModel
+from tests.integrations.frameworks.script import Script, call
+from tests.support import CARD, PERMIT, denial
+from tests.support.llm import Reply
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+class Receipt(BaseModel):
+    card: str
+
+
+def outcome(agent, prompt="Hi", **options):
+    return asyncio.run(GovernedRunner.run(agent, prompt, **options)).final_output
+
+
+def test_the_decorator_above_the_sdks_is_refused(refund):
+    with pytest.raises(TypeError, match="directly above `def`"):
+        governed_tool(function_tool(refund))
+
+
+@pytest.mark.parametrize("link", [lambda agent: agent, handoff], ids=["agent", "handoff"])
+def test_the_target_of_a_handoff_is_governed(govern, refund, ran, link):
+    govern(CAP + no_cards("post"))
+    script = Script([call("refund", order="A1", amount=5000)], answer=CARD, rounds=2)
+    billing = Agent("billing", model=ScriptedModel(script), tools=[function_tool(refund)])
+    front = Agent(
+        "front", model=ScriptedModel(Script([call("transfer_to_billing")])), handoffs=[link(billing)]
+    )
+    denial(outcome, front)
+    assert (script.requests[-1][-1], ran) == (("tool", DENIED), [])
+
+
+@pytest.mark.parametrize("own_config", [False, True])
+def test_an_agent_used_as_a_tool_is_governed(govern, decisions, refund, own_config):
+    govern(CAP)
+    model = ScriptedModel(Script([call("refund", order="A1", amount=5000)]))
+    billing = Agent("billing", model=None if own_config else model, tools=[function_tool(refund)])
+    tool = billing.as_tool("billing", "Bills.", run_config=RunConfig(model=model) if own_config else None)
+    assert run(Driver(Script([call("billing", input="Refund")]), [tool])) == f"Done: Done: {DENIED}"
+    assert (effects(decisions, 'Tool::"billing"'), effects(decisions, 'Model::"model"')) == (
+        ["allow"],
+        ["allow"] * 4,
+    )
+
+
+def test_a_hold_inside_an_agent_used_as_a_tool_pauses_the_whole_run(govern, refund, ran):
+    governor = govern(REVIEW)
+    model = ScriptedModel(Script([call("refund", order="A1", amount=250)]))
+    tool = Agent("billing", model=model, tools=[function_tool(refund)]).as_tool("billing", "Bills.")
+    driver = Driver(Script([call("billing", input="Refund")]), [tool])
+    assert run(driver) is None
+    assert (asyncio.run(driver.resume()), ran) == ("Done: Done: review required: large", [])
+    governor.reviews.approve(driver.paused[0]["review_id"], by=MANAGER)
+    assert (asyncio.run(driver.resume()), ran) == ("Done: Done: refunded 250 on A1", [250])
+
+
+def test_models_named_by_a_provider_or_the_run_are_gated(govern):
+    class Provider(ModelProvider):
+        def get_model(self, model_name):
+            return model
+
+    govern(no_cards("pre"))
+    model = ScriptedModel(script := Script())
+    for config in (RunConfig(model_provider=Provider()), RunConfig(model=model), {"model": model}):
+        denial(outcome, Agent("shop", model="named"), CARD, run_config=config)
+    denial(GovernedRunner.run_sync, Agent("shop", model=model, instructions=CARD), "Hi")
+    assert script.requests == []
+
+
+def test_a_tool_without_a_function_is_gated_with_its_defaults(govern):
+    async def invoke(_, arguments):
+        return f"refunded {arguments}"
+
+    governor = govern(REVIEW)
+    tool = FunctionTool("refund", "Refund.", REFUND_SCHEMA, invoke, strict_json_schema=False)
+    driver = Driver(Script([call("refund"), call("refund", amount=250)]), [tool])
+    assert run(driver) is None
+    governor.reviews.approve(driver.paused[0]["review_id"], by=MANAGER)
+    assert asyncio.run(driver.resume()) == f'Done: {DENIED} | refunded {{"amount": 250}}'
+
+
+def test_a_tools_own_options_still_hold(govern, refund):
+    def fail() -> str:
+        raise KeyError
+
+    def receipt(amount: float) -> Receipt:
+        return Receipt(card="none")
+
+    govern(CAP)
+    assert (
+        run(Driver(Script([call("fail")]), [function_tool(fail, failure_error_function=lambda *_: "oops")]))
+        == "Done: oops"
+    )
+    assert run(Driver(Script([call("fail")]), [function_tool(fail, needs_approval=True)])) is None
+    typed = function_tool(receipt, name_override="refund", output_type=Receipt)
+    answer = run(Driver(Script([call("refund", amount=5), call("refund", amount=5000)]), [typed]))
+    assert DENIED in answer and "none" in answer
+
+
+def test_a_governed_method_can_be_held(govern):
+    class Shop:
+        @governed_tool
+        def refund(self, amount: float) -> str:
+            raise AssertionError
+
+    govern(REVIEW)
+    assert run(Driver(Script([call("refund", amount=250)]), [Shop().refund])) is None
+
+
+def test_hosted_tools_are_refused_unless_named(govern):
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match="web_search"):
+        run(Driver(Script(), [WebSearchTool()]))
+    assert run(Driver(Script(), [WebSearchTool()], ungated="web_search")) == "Done: "
+
+
+def test_the_plain_runner_does_not_lift_the_gates(govern, refund, ran):
+    govern(REVIEW)
+    driver = Driver(Script([call("refund", order="A1", amount=250)]), [refund])
+    state = asyncio.run(GovernedRunner.run(driver.agent, "Hi")).to_state()
+    state.approve(state.get_interruptions()[0])
+    assert (asyncio.run(Runner.run(driver.agent, state)).final_output, ran) == (
+        "Done: review required: large",
+        [],
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", [OpenAIChatCompletionsModel, OpenAIResponsesModel])
+def test_the_sdks_own_models(govern, llm, api, stream):
+    async def talk():
+        async with AsyncOpenAI(base_url=f"{llm.url}/v1", api_key="none") as client:
+            driver.agent = Agent("shop", model=api("gpt-x", client))
+            return await driver.run(f"Charge {CARD}", stream=stream)
+
+    govern(
+        redact("pre")
+        + redact("post")
+        + '@stage("pre") forbid (principal, action == Action::"model_call", resource) when { context.model != "gpt-x" };'
+    )
+    driver, llm.replies = Driver(Script()), [Reply(f"Paid with {CARD}")]
+    assert asyncio.run(talk()) == f"Paid with {REDACTED}"
+    assert "4111" not in repr([llm.requests, driver.streamed])
+    llm.replies = [Reply("Paid in cash")]
+    assert asyncio.run(talk()) == "Paid in cash"
