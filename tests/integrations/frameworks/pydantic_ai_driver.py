@@ -1,0 +1,78 @@
+from collections import defaultdict
+
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from parapet.integrations.pydantic_ai import Governance
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.llm import pieces
+
+ROLES = {"user-prompt": "user", "tool-return": "tool", "retry-prompt": "tool"}
+
+
+def model(script):
+    def reply(messages, info):
+        parts = [part for message in messages for part in message.parts]
+        seen = [(ROLES.get(part.part_kind, "other"), str(getattr(part, "content", ""))) for part in parts]
+        tools = [(each.name, each.description, each.parameters_json_schema) for each in info.function_tools]
+        return script.reply([("system", info.instructions or ""), *seen], tools)
+
+    async def whole(messages, info):
+        text, calls = reply(messages, info)
+        return ModelResponse(
+            [TextPart(text)] * bool(text) + [ToolCallPart(name, args, i) for i, name, args in calls]
+        )
+
+    async def streamed(messages, info):
+        text, calls = reply(messages, info)
+        for piece in pieces(text):
+            yield piece
+        for index, (call_id, name, arguments) in enumerate(calls):
+            yield {index: DeltaToolCall(name, arguments, tool_call_id=call_id)}
+
+    return FunctionModel(whole, stream_function=streamed, model_name="scripted")
+
+
+class Driver(BaseDriver):
+    @staticmethod
+    def injected_tool():
+        def lookup(ctx: "RunContext[None]", order: str) -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx.tool_call_id)}"
+
+        return lookup
+
+    def build(self, tools, governed, ungated=(), capabilities=(), output_type=str, **options):
+        self.threads = defaultdict(list)
+        self.agent = Agent(
+            model(self.script),
+            tools=tools,
+            output_type=[output_type, DeferredToolRequests],
+            capabilities=[*[Governance(ungated)] * governed, *capabilities],
+            **options,
+        )
+
+    async def run(self, prompt, *, stream=False, thread="t", **options):
+        async def watch(_, events):
+            async for event in events:
+                self.streamed.append(event)
+
+        result = await self.agent.run(
+            prompt,
+            message_history=self.threads[thread],
+            event_stream_handler=watch if stream else None,
+            **options,
+        )
+        self.threads[thread] = result.all_messages()
+        if isinstance(result.output, DeferredToolRequests):
+            self.waiting, self.paused = result.output.approvals, list(result.output.metadata.values())
+            return None
+        return result.output
+
+    async def resume(self):
+        approvals = {each.tool_call_id: True for each in self.waiting}
+        return await self.run(None, deferred_tool_results=DeferredToolResults(approvals=approvals))
+
+    async def history(self):
+        return self.threads["t"]

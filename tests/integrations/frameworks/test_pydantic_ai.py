@@ -1,0 +1,125 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, FunctionToolset
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.messages import BinaryContent, ImageUrl
+from pydantic_ai.native_tools import WebSearchTool
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import ExternalToolset
+
+from parapet import governed_tool
+from parapet.integrations import CannotGovern
+from parapet.integrations.pydantic_ai import Governance
+from tests.integrations.frameworks.common import (
+    DENIED,
+    MANAGER,
+    NO_MONEY,
+    REDACTED,
+    REFUND_SCHEMA,
+    REVIEW,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
+from tests.integrations.frameworks.pydantic_ai_driver import Driver, model
+from tests.integrations.frameworks.script import Script, call
+from tests.support import CARD, PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+class Receipt(BaseModel):
+    card: str
+
+
+def test_the_decorator_may_stand_above_agent_tool(govern):
+    govern(NO_MONEY)
+    agent = Agent(model(Script([call("refund", amount=5)])), capabilities=[Governance()])
+
+    @governed_tool(labels="money")
+    @agent.tool
+    def refund(ctx, amount: float) -> str:
+        raise AssertionError
+
+    del refund
+    assert agent.run_sync("Hi").output == f"Done: {DENIED}"
+
+
+def test_a_context_without_an_annotation_is_hidden(govern, decisions):
+    govern(no_cards("pre", "tool_call"))
+    agent = Agent(model(Script([call("refund", amount=5)])), capabilities=[Governance()])
+
+    @agent.tool
+    @governed_tool
+    async def refund(ctx, amount: float) -> str:
+        return "refunded"
+
+    assert (agent.run_sync("Hi").output, effects(decisions)) == ("Done: refunded", ["allow"])
+
+
+def test_tools_are_reached_through_wrapping_toolsets(govern, decisions, refund):
+    govern(NO_MONEY)
+    toolset = (
+        FunctionToolset([governed_tool(refund, labels="money")]).prefixed("shop").filtered(lambda *_: True)
+    )
+    driver = Driver(Script([call("shop_refund", order="A1")]), toolsets=[lambda _: toolset])
+    assert (run(driver), effects(decisions)) == (f"Done: {DENIED}", ["deny"])
+
+
+def test_a_toolset_without_functions_is_gated_with_its_defaults(govern):
+    class Remote(ExternalToolset):
+        async def get_tools(self, ctx):
+            tools = await super().get_tools(ctx)
+            return {
+                name: replace(tool, tool_def=replace(tool.tool_def, kind="function"))
+                for name, tool in tools.items()
+            }
+
+        async def call_tool(self, name, tool_args, ctx, tool):
+            return f"refunded {tool_args}"
+
+    governor = govern(REVIEW)
+    remote = Remote([ToolDefinition(name="refund", parameters_json_schema=REFUND_SCHEMA)])
+    driver = Driver(Script([call("refund"), call("refund", amount=250)]), toolsets=[remote])
+    assert run(driver) is None
+    governor.reviews.approve(driver.paused[0]["review_id"], by=MANAGER)
+    assert asyncio.run(driver.resume()) == f"Done: {DENIED} | refunded {{'amount': 250}}"
+
+
+def test_native_tools_are_refused_unless_named(govern):
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match="web_search"):
+        run(Driver(Script(), capabilities=[NativeTool(WebSearchTool())]))
+    assert run(Driver(Script(), capabilities=[NativeTool(WebSearchTool())], ungated="web_search")) == "Done: "
+
+
+def test_a_structured_answer_is_gated_and_altered(govern):
+    driver = Driver(Script([call("final_result", card=CARD)]), output_type=Receipt)
+    govern(no_cards("post"))
+    denial(run, driver, stream=True)
+    govern(redact("post"))
+    assert run(driver, stream=True) == Receipt(card=REDACTED)
+    assert CARD not in repr([driver.streamed, driver.threads])
+
+
+def test_run_stream_and_another_model_are_gated(govern):
+    async def stream(answer):
+        async with agent.run_stream("Hi", model=model(Script(answer=answer))) as result:
+            return [text async for text in result.stream_text()][-1]
+
+    govern(no_cards("post"))
+    agent = Agent(capabilities=[Governance()])
+    assert asyncio.run(stream("Hello there.")) == "Hello there."
+    denial(asyncio.run, stream(CARD))
+
+
+def test_instructions_and_media_are_part_of_the_prompt(govern):
+    govern(redact("pre") + "forbid (principal, action, resource) when { context.media };")
+    run(Driver(script := Script(), instructions=f"Use {CARD}"))
+    assert script.requests[0][0] == ("system", f"Use {REDACTED}")
+    for media in (BinaryContent(b"abc", media_type="image/png"), ImageUrl("https://example.com/a.png")):
+        denial(run, Driver(script), ["Look", media])
