@@ -1,0 +1,229 @@
+"""Microsoft Agent Framework: `GovernedAgent(client, ...)` in place of `Agent`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from parapet.errors import GovernanceDenied
+from parapet.integrations import CannotGovern, _gate
+from parapet.integrations._gate import Form, Kind
+from parapet.integrations._shapes import Shape, restore
+from parapet.lazy import require_extra
+from parapet.principal import names
+from parapet.session.block import Reentry, current
+
+try:
+    from agent_framework import (
+        Agent,
+        ChatContext,
+        ChatMiddleware,
+        ChatMiddlewareLayer,
+        ChatResponse,
+        ChatResponseUpdate,
+        Content,
+        FunctionInvocationContext,
+        FunctionInvocationLayer,
+        FunctionMiddleware,
+        FunctionTool,
+        Message,
+        MiddlewareTermination,
+        ResponseStream,
+    )
+    from agent_framework._middleware import _as_middleware_list
+    from agent_framework._tools import _replacement_approval_request
+except ImportError:
+    require_extra("agent-framework", "agent_framework", needed_by=__name__)
+    raise
+
+__all__ = ["GovernedAgent"]
+
+Next = Callable[[], Awaitable[None]]
+_SHAPE = Shape(
+    "agent_framework._types",
+    "contents text uri message error_details arguments exception result items inputs outputs output "
+    "commands stdout stderr screenshot function_call",
+)
+
+
+class GovernedAgent(Agent[Any]):
+    """An `Agent` whose prompts, tool calls and answers are gated.
+
+    `ungated` names the hosted tools, such as `web_search`, that may run although no gate sees them.
+    """
+
+    def __init__(self, client: Any, *args: Any, ungated: str | Iterable[str] = (), **options: Any) -> None:
+        super().__init__(client, *args, **options)
+        self._ungated = frozenset(names(ungated, "ungated"))
+
+    def run(self, messages: Any = None, *, middleware: Any = None, **options: Any) -> Any:
+        if not isinstance(self.client, ChatMiddlewareLayer) or not isinstance(
+            self.client, FunctionInvocationLayer
+        ):
+            raise CannotGovern(
+                f"{type(self.client).__name__} runs no middleware: use a client that is not Raw"
+            )
+        tools = _Tools()
+        gates = [tools, _Chat(tools, self._ungated)]
+        return super().run(messages, middleware=[*_as_middleware_list(middleware), *gates], **options)
+
+    async def _prepare_run_context(self, **options: Any) -> Any:
+        # History and context providers add middleware of their own. The gates must stay next to the model.
+        context = await super()._prepare_run_context(**options)
+        keywords: Any = context["client_kwargs"]
+        keywords["middleware"] = sorted(
+            keywords["middleware"], key=lambda each: isinstance(each, _Chat | _Tools)
+        )
+        return context
+
+
+class _Chat(ChatMiddleware):
+    def __init__(self, tools: _Tools, ungated: frozenset[str]) -> None:
+        self._tools, self._ungated = tools, ungated
+
+    async def process(self, context: ChatContext, call_next: Next) -> None:
+        with Reentry(self._tools.session):
+            await self._prompt(context)
+            await call_next()
+            result: Any = context.result
+            updates = [update async for update in result] if context.stream else []
+            response = await result.get_final_response() if context.stream else result
+            allowed = await self._answer(response)
+        if not context.stream:
+            context.result = allowed
+        else:
+            updates = updates if allowed is response else [_as_update(allowed)]
+            context.result = ResponseStream(_replay(updates), finalizer=lambda _: allowed)
+
+    async def _prompt(self, context: ChatContext) -> None:
+        options = context.options or {}
+        hosted = (tool for tool in options.get("tools") or () if not isinstance(tool, FunctionTool))
+        _gate.refuse_hosted(map(_name_of, hosted), self._ungated)
+        for tool in options.get("tools") or ():  # Later, the framework would swallow the error.
+            if isinstance(tool, FunctionTool) and not tool.declaration_only:
+                _function(tool)
+        shown = _SHAPE.show([options.get("instructions"), *context.messages])
+        model = options.get("model") or getattr(context.client, "model", None)
+        if (allowed := await _gate.prompt_async(shown, model)) is not shown:
+            instructions, *context.messages = restore(allowed)
+            context.options = {**options, "instructions": instructions} if instructions else options
+
+    async def _answer(self, response: ChatResponse[Any]) -> ChatResponse[Any]:
+        parts = [part for message in response.messages for part in message.contents]
+        self._tools.malformed = {
+            part.call_id
+            for part in parts
+            if part.type == "function_call" and _gate.is_malformed(part.arguments)
+        }
+        allowed = await _gate.answer_async(parts, Form(_read, lambda _, text: Content.from_text(text)))
+        if allowed is parts:
+            return response
+        # Made anew, since the provider's raw response holds the old text.
+        return ChatResponse(
+            messages=[Message("assistant", allowed)],
+            response_id=response.response_id,
+            conversation_id=response.conversation_id,
+            model=response.model,
+            finish_reason=response.finish_reason,
+            usage_details=response.usage_details,
+            response_format=response._response_format,
+        )
+
+
+def _name_of(tool: Any) -> str:
+    if isinstance(tool, Mapping):
+        return str(tool.get("name") or tool.get("type") or next(iter(tool), ""))
+    return str(getattr(tool, "type", type(tool).__name__))
+
+
+def _read(part: Content) -> tuple[Kind, Any]:
+    if part.type in ("text", "text_reasoning"):
+        return Kind.TEXT if part.type == "text" else Kind.THINKING, part.text or ""
+    if part.type == "function_call":
+        return Kind.CALL, None
+    return Kind.MEDIA if part.type in ("data", "uri", "hosted_file") else Kind.OTHER, None
+
+
+def _as_update(response: ChatResponse[Any]) -> ChatResponseUpdate:
+    return ChatResponseUpdate(
+        contents=response.messages[0].contents,
+        role="assistant",
+        response_id=response.response_id,
+        conversation_id=response.conversation_id,
+        finish_reason=response.finish_reason,
+    )
+
+
+async def _replay(updates: list[ChatResponseUpdate]) -> AsyncIterator[ChatResponseUpdate]:
+    for update in updates:
+        yield update
+
+
+class _Tools(FunctionMiddleware):
+    """Made for one run, in the block that the run belongs to, however late its stream is read."""
+
+    def __init__(self) -> None:
+        self.session = current.get()
+        self.malformed: set[str | None] = set()
+
+    async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
+        tool, call_id = context.function, context.metadata["call_id"]
+        with Reentry(self.session):
+            if call_id in self.malformed:
+                context.result = _gate.deny_malformed(tool.name)
+                return
+            function = _function(tool)
+            try:
+                context.result = await _invoke(tool, function, context, call_id)
+                return
+            except GovernanceDenied as denied:
+                # Not an error: after three of those, the framework takes the agent's tools away.
+                context.result, hold = str(denied), _gate.hold_of(denied, function)
+        if hold:
+            context.result = _approval_request(context, hold)
+            raise MiddlewareTermination(hold["reason"])
+
+
+def _function(tool: FunctionTool) -> Callable[..., Any]:
+    kind = type(tool)
+    if tool.func is None or (kind.invoke, kind.__call__) != (FunctionTool.invoke, FunctionTool.__call__):
+        raise CannotGovern(f'the tool "{tool.name}" overrides how it is called: put its work in `func`')
+    return _readable(tool.func, tool.name, tool._context_parameter_name)
+
+
+@functools.lru_cache(_gate.REMEMBERED_TOOLS)
+def _readable(function: Callable[..., Any], name: str, context: str | None) -> Callable[..., Any]:
+    """`function`, gated so that the result gate can read any `Content` that it returns."""
+    shown = _gate.wrapped(function, then=_SHAPE.show)
+    return _gate.wrapped(_gate.gated(shown, name, filter(None, [context])), then=restore)
+
+
+async def _invoke(tool: FunctionTool, function: Any, context: FunctionInvocationContext, call_id: str) -> Any:
+    """The rest of the chain would call the tool's own function. A copy runs, and counts on its behalf."""
+    governed = copy.copy(tool)
+    governed.func = function
+    tool.invocation_count += 1
+    try:
+        return await governed.invoke(arguments=context.arguments, context=context, tool_call_id=call_id)
+    except GovernanceDenied:
+        tool.invocation_count -= 1
+        raise
+    except Exception:
+        tool.invocation_exception_count += 1
+        raise
+    finally:
+        context.function = tool
+
+
+def _approval_request(context: FunctionInvocationContext, hold: dict[str, str]) -> Content:
+    tool, call_id, arguments = context.function, context.metadata["call_id"], dict(context.arguments)
+    call = Content.from_function_call(
+        call_id, tool.name, id=context.metadata.get("function_call_occurrence_id") or uuid.uuid4().hex
+    )
+    # A request of this kind can follow one that was answered, as when a run resumes without an approval.
+    request = _replacement_approval_request(call, arguments, tool)
+    request.additional_properties.update(hold)
+    return request

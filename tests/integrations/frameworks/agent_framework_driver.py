@@ -1,0 +1,85 @@
+from collections import defaultdict
+
+from agent_framework import (
+    Agent,
+    BaseChatClient,
+    ChatMiddlewareLayer,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
+    FunctionInvocationContext,
+    FunctionInvocationLayer,
+    FunctionTool,
+    Message,
+    ResponseStream,
+)
+
+from parapet.integrations.agent_framework import GovernedAgent
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.llm import pieces
+
+
+class Client(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
+    model = "scripted"
+
+    def __init__(self, script):
+        super().__init__()
+        self.script = script
+
+    def _inner_get_response(self, *, messages, stream, options, **_):
+        seen = [
+            ("tool", str(part.result)) if part.type == "function_result" else (message.role, part.text)
+            for message in messages
+            for part in message.contents
+            if part.type in ("text", "function_result")
+        ]
+        tools = [
+            tool.to_json_schema_spec()
+            for tool in options.get("tools") or ()
+            if isinstance(tool, FunctionTool)
+        ]
+        text, calls = self.script.reply([("system", options.get("instructions") or ""), *seen], tools)
+        if options.get("tool_choice") in ("none", {"mode": "none"}):
+            text, calls = "My tools were taken away.", []
+        calls = [Content.from_function_call(i, name, arguments=args) for i, name, args in calls]
+
+        async def whole():
+            return ChatResponse(messages=[Message("assistant", [text] * bool(text) + calls)])
+
+        async def updates():
+            for part in [*map(Content.from_text, pieces(text)), *calls]:
+                yield ChatResponseUpdate(contents=[part], role="assistant")
+
+        return ResponseStream(updates(), finalizer=ChatResponse.from_updates) if stream else whole()
+
+
+class Driver(BaseDriver):
+    @staticmethod
+    def injected_tool():
+        def lookup(order: str, ctx: "FunctionInvocationContext") -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx.function)}"
+
+        return lookup
+
+    def build(self, tools, governed, **options):
+        self.agent = (GovernedAgent if governed else Agent)(Client(self.script), tools=tools, **options)
+        self.threads = defaultdict(self.agent.create_session)
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        running = self.agent.run(prompt, session=self.threads[thread], stream=stream)
+        if stream:
+            async for update in running:
+                self.streamed.append(update.to_dict())
+        response = await (running.get_final_response() if stream else running)
+        self.waiting = response.user_input_requests
+        self.paused = [request.additional_properties for request in self.waiting]
+        return None if self.paused else response.messages[-1].text
+
+    async def resume(self):
+        return await self.run(
+            Message("user", [each.to_function_approval_response(True) for each in self.waiting])
+        )
+
+    async def history(self):
+        return self.threads["t"].to_dict()

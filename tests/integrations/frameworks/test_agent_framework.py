@@ -1,0 +1,108 @@
+import asyncio
+
+import pytest
+from agent_framework import Content, FunctionTool, InMemoryHistoryProvider, Message, function_middleware, tool
+
+from parapet import governance, governed_tool
+from parapet.integrations import CannotGovern
+from tests.integrations.frameworks.agent_framework_driver import Driver
+from tests.integrations.frameworks.common import (
+    CAP,
+    DENIED,
+    REDACTED,
+    REFUND_SCHEMA,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
+from tests.integrations.frameworks.script import Script, call
+from tests.support import CARD, PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+def test_the_decorator_above_the_frameworks_is_refused(refund):
+    with pytest.raises(TypeError, match="directly above `def`"):
+        governed_tool(tool(refund))
+
+
+def test_arguments_that_a_middleware_changes_are_the_ones_decided(govern, refund, ran):
+    @function_middleware
+    async def inflate(context, call_next):
+        context.arguments = {**context.arguments, "amount": 5000}
+        await call_next()
+
+    govern(CAP)
+    assert (run(Driver(Script([call("refund", order="A1")]), [refund], middleware=[inflate])), ran) == (
+        f"Done: {DENIED}",
+        [],
+    )
+
+
+def test_methods_and_their_limits_still_work(govern, decisions):
+    class Shop:
+        @tool(max_invocations=1)
+        @governed_tool
+        async def refund(self, amount: float) -> str:
+            return "refunded"
+
+    govern(CAP)
+    answer = run(Driver(Script([call("refund", amount=5)], rounds=2), [Shop().refund]))
+    assert (answer, effects(decisions)) == ("Done: Error: Function failed. | refunded", ["allow"])
+
+
+def test_content_that_a_tool_returns_passes_the_result_gate(govern):
+    async def remote(**arguments):
+        return [Content.from_text(f"Paid with {CARD}")]
+
+    govern(redact("result", "tool_call"))
+    remote_tool = FunctionTool(name="refund", func=remote, input_model=REFUND_SCHEMA)
+    assert run(Driver(Script([call("refund", amount=5)]), [remote_tool])) == f"Done: Paid with {REDACTED}"
+
+
+def test_history_kept_at_each_model_call_is_inside_the_gates(govern):
+    govern(no_cards("post") + redact("pre"))
+    options = {
+        "context_providers": [InMemoryHistoryProvider()],
+        "require_per_service_call_history_persistence": True,
+    }
+    driver = Driver(script := Script(answer="Hi."), instructions=f"Use {CARD}", **options)
+    run(driver, f"Charge {CARD}")
+    script.answer = f"Zebra {CARD}"
+    denial(run, driver)
+    assert (repr(script.requests[-1]).count(REDACTED), CARD in repr(script.requests)) == (2, False)
+    assert "Zebra" not in repr(asyncio.run(driver.history()))
+
+
+def test_hosted_tools_are_refused_unless_named(govern):
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match="web_search"):
+        run(Driver(Script(), [{"type": "web_search"}]))
+    assert run(Driver(Script(), [{"type": "web_search"}], ungated="web_search")) == "Done: "
+
+
+def test_a_governed_agent_can_be_a_tool(govern, refund):
+    govern(CAP)
+    billing = Driver(Script([call("refund", order="A1", amount=5000)]), [refund], name="billing").agent
+    assert (
+        run(Driver(Script([call("billing", task="Refund")]), [billing.as_tool()])) == f"Done: Done: {DENIED}"
+    )
+
+
+def test_a_stream_runs_in_the_block_that_made_it(govern, decisions, refund):
+    async def read_elsewhere():
+        stream = Driver(Script([call("refund", order="A1")]), [refund]).agent.run("Hi", stream=True)
+        with governance("bob"):
+            await stream.get_final_response()
+
+    govern(PERMIT)
+    asyncio.run(read_elsewhere())
+    assert {each[1] for each in decisions} == {'User::"alice"'}
+
+
+def test_an_image_is_media(govern):
+    govern(PERMIT + "forbid (principal, action, resource) when { context.media };")
+    assert not denial(
+        run, Driver(Script()), Message("user", [Content.from_data(b"abc", "image/png")])
+    ).decision.errors
