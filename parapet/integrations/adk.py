@@ -1,0 +1,232 @@
+"""Google ADK: `GovernedRunner(agent=..., session_service=...)` in place of `Runner`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any
+
+from parapet.errors import GovernanceDenied
+from parapet.integrations import CannotGovern, _gate
+from parapet.integrations._gate import Form, Kind
+from parapet.integrations._shapes import Shape, restore
+from parapet.lazy import require_extra
+from parapet.principal import names
+from parapet.session.block import Reentry, current
+from parapet.session.carry import carried
+
+try:
+    from google.adk.agents import LlmAgent
+    from google.adk.models import LlmRequest, LlmResponse
+    from google.adk.plugins import BasePlugin
+    from google.adk.runners import Runner
+    from google.adk.tools import FunctionTool
+    from google.adk.tools.set_model_response_tool import SetModelResponseTool
+    from google.genai import types
+
+    from parapet.integrations._adk_history import History
+except ImportError:
+    require_extra("adk", "google", "google.adk", needed_by=__name__)
+    raise
+
+__all__ = ["GovernedRunner"]
+
+_PLUGIN = "parapet"
+_STRUCTURED_ANSWER = "set_model_response"
+_SHAPE = Shape(
+    "google.genai",
+    "parts text function_call args function_response response inline_data file_data file_uri "
+    "executable_code code code_execution_result output tool_call tool_response audio_transcription",
+)
+
+
+class GovernedRunner(Runner):
+    """A `Runner` that gates the prompts, tool calls and answers of its agent and of every sub-agent.
+
+    `ungated` names what may run although no gate sees it: a built-in tool such as `google_search`,
+    `code_executor`, or an `AgentTool` that leaves plugins out.
+    """
+
+    def __init__(self, *, ungated: str | Iterable[str] = (), **options: Any) -> None:
+        super().__init__(**options)
+        # First, since a plugin that returns a value keeps the later ones from being called.
+        self.plugin_manager.plugins.insert(0, _Plugin(frozenset(names(ungated, "ungated"))))
+
+    def run_async(self, **options: Any) -> AsyncGenerator[Any, None]:  # type: ignore[override]  # Its keywords.
+        events: AsyncGenerator[Any, None] = carried(self._events(options), Reentry(current.get()))
+        return events
+
+    def run(self, **options: Any) -> Any:  # type: ignore[override]  # Its keywords.
+        return carried(super().run(**options), Reentry(current.get()))
+
+    def run_live(self, **options: Any) -> Any:  # type: ignore[override]  # Its keywords.
+        raise CannotGovern("a live session streams to the model and back, past the gates: use run_async()")
+
+    async def _events(self, options: dict[str, Any]) -> AsyncGenerator[Any, None]:
+        if getattr(options.get("run_config"), "support_cfc", False):
+            raise CannotGovern("support_cfc uses a live session, which no gate sees")
+        runner, message = copy.copy(self), options.get("new_message")
+        history = runner.session_service = History(self.session_service)  # type: ignore[assignment]  # A proxy.
+        if not message or any(part.function_response for part in message.parts or ()):
+            await history.release()  # A resumed run calls tools before it calls the model.
+        try:
+            async with contextlib.aclosing(Runner.run_async(runner, **options)) as events:
+                async for event in events:
+                    yield event
+            for event in await history.requests_again():
+                yield event
+        except RuntimeError as error:  # What a plugin raises is wrapped.
+            if not (denied := _gate.denial_in(error)):
+                raise
+        else:
+            return
+        finally:
+            await history.release()
+        raise denied
+
+
+class _Plugin(BasePlugin):
+    """An agent's own callbacks come after a plugin's, and may change the request or the arguments.
+
+    So this puts the gates after those, on the agent and the tool. They do nothing under another runner.
+    """
+
+    def __init__(self, ungated: frozenset[str]) -> None:
+        super().__init__(_PLUGIN)
+        self.ungated = ungated
+
+    async def before_model_callback(self, *, callback_context: Any, llm_request: LlmRequest) -> None:
+        agent: LlmAgent = callback_context._invocation_context.agent
+        if (callbacks := agent.canonical_before_model_callbacks)[-1:] != [_prompt]:
+            agent.before_model_callback = [*(each for each in callbacks if each is not _prompt), _prompt]
+
+    async def after_model_callback(self, *, callback_context: Any, llm_response: LlmResponse) -> Any:
+        if llm_response.partial:  # The whole response follows its pieces.
+            return LlmResponse(partial=True)
+        parts = (llm_response.content and llm_response.content.parts) or []
+        if (allowed := await _gate.answer_async(parts, Form(_read, _write))) is parts:
+            return None
+        content = types.Content(role="model", parts=list(allowed))
+        return llm_response.model_copy(
+            update={"content": content, "logprobs_result": None, "grounding_metadata": None}
+        )
+
+    async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
+        if not isinstance(run := tool.run_async, _ToolRun) or run.tool is not tool:
+            tool.run_async = _ToolRun(tool)
+
+
+def _plugin_of(context: Any) -> _Plugin | None:
+    plugins = context._invocation_context.plugin_manager.plugins
+    return next((plugin for plugin in plugins if isinstance(plugin, _Plugin)), None)
+
+
+def _history_of(context: Any) -> History | None:
+    service = context._invocation_context.session_service  # An AgentTool's run has one of its own.
+    return service if isinstance(service, History) else None
+
+
+# Prompts and answers.
+
+
+async def _prompt(callback_context: Any, llm_request: LlmRequest) -> None:
+    if not (plugin := _plugin_of(callback_context)):
+        return
+    invocation, config = callback_context._invocation_context, llm_request.config
+    history = _history_of(callback_context)
+    _gate.refuse_hosted(_out_of_reach(invocation.agent, llm_request), plugin.ungated)
+    shown = _SHAPE.show([config.system_instruction, *llm_request.contents])
+    try:
+        allowed = await _gate.prompt_async(shown, llm_request.model)
+    except GovernanceDenied:
+        if history:
+            history.withdraw()
+        raise
+    if allowed is not shown:
+        config.system_instruction, *llm_request.contents = restore(allowed)
+    if history:
+        await history.release()
+
+
+def _out_of_reach(agent: LlmAgent, request: LlmRequest) -> Iterable[str]:
+    if agent.code_executor:
+        yield "code_executor"
+    for tool in request.config.tools or ():
+        kinds = (
+            [name for name, value in tool if value is not None] if isinstance(tool, types.Tool) else ["tool"]
+        )
+        yield from (kind for kind in kinds if kind != "function_declarations")
+    yield from (
+        name for name, tool in request.tools_dict.items() if not getattr(tool, "include_plugins", True)
+    )
+
+
+def _read(part: types.Part) -> tuple[Kind, Any]:
+    if call := part.function_call:
+        return (Kind.DATA, call.args) if call.name == _STRUCTURED_ANSWER else (Kind.CALL, None)
+    if part.text is not None:
+        return Kind.THINKING if part.thought else Kind.TEXT, part.text
+    return Kind.MEDIA if part.inline_data or part.file_data else Kind.OTHER, None
+
+
+def _write(part: types.Part, new: Any) -> types.Part:
+    if call := part.function_call:
+        return part.model_copy(update={"function_call": call.model_copy(update={"args": new})})
+    return types.Part(text=new)
+
+
+# Tools.
+
+
+class _ToolRun:
+    """Stands in for one tool's `run_async`."""
+
+    def __init__(self, tool: Any) -> None:
+        self.tool = tool
+        own = vars(tool).get("run_async")
+        self._own: Any = own._own if isinstance(own, _ToolRun) else own
+
+    async def __call__(self, *, args: dict[str, Any], tool_context: Any) -> Any:
+        tool = self.tool
+        if not _plugin_of(tool_context) or isinstance(tool, SetModelResponseTool):
+            return await self._run(tool, args, tool_context)
+        if _gate.is_malformed(args):
+            return {"error": _gate.deny_malformed(tool.name)}
+        if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
+            return {"error": "This tool call is rejected."}
+        has_function = isinstance(tool, FunctionTool) and type(tool).run_async.__module__.startswith(
+            "google.adk."
+        )
+        if has_function and not self._own:
+            tool = copy.copy(tool)
+            injected = set(tool._ignore_params) - {
+                "input_stream"
+            }  # Outside a live session, it is the model's.
+            function = tool.func = _gate.gated(tool.func, tool.name, injected)
+            running = self._run(tool, args, tool_context)
+        else:
+            function = _gate.opaque(tool.name, schema := _schema(tool))
+            running = _gate.call_opaque(tool.name, schema, args, lambda: self._run(tool, args, tool_context))
+        try:
+            return await running
+        except Exception as error:
+            if not (denied := _gate.denial_in(error)):
+                raise
+        if hold := _gate.hold_of(denied, function):
+            tool_context.request_confirmation(hint=hold["reason"], payload=hold)
+            tool_context.actions.skip_summarization = True
+            if tool_context.tool_confirmation and (history := _history_of(tool_context)):
+                history.ask_again(tool_context)
+        return {"error": str(denied)}
+
+    def _run(self, tool: Any, args: dict[str, Any], tool_context: Any) -> Any:
+        run = self._own or type(tool).run_async.__get__(tool)
+        return run(args=args, tool_context=tool_context)
+
+
+def _schema(tool: Any) -> Any:
+    declared = tool._get_declaration()
+    if declared and declared.parameters:
+        return declared.parameters.model_dump(exclude_none=True)
+    return (declared and declared.parameters_json_schema) or {}

@@ -1,0 +1,92 @@
+import json
+from typing import Any
+
+from google.adk.agents import LlmAgent, RunConfig
+from google.adk.agents.run_config import StreamingMode
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService
+from google.adk.tools import ToolContext
+from google.genai import types
+
+from parapet.integrations.adk import GovernedRunner
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.llm import pieces
+
+
+class Model(BaseLlm):
+    model: str = "scripted"
+    script: Any
+
+    async def generate_content_async(self, llm_request, stream=False):
+        seen = [
+            ("tool", str(*result.response.values()))
+            if (result := part.function_response)
+            else (content.role, part.text)
+            for content in llm_request.contents
+            for part in content.parts
+            if part.text or part.function_response
+        ]
+        config = llm_request.config
+        text, calls = self.script.reply([("system", config.system_instruction), *seen], config.tools)
+        for piece in pieces(text) if stream else ():
+            yield LlmResponse(content=types.ModelContent(piece), partial=True)
+        try:
+            parts = [
+                types.Part.from_function_call(name=name, args=dict(json.loads(args)))
+                for _, name, args in calls
+            ]
+        except (
+            ValueError,
+            TypeError,
+        ):  # Arguments arrive parsed. This is how Gemini reports that they did not parse.
+            yield LlmResponse(error_code=types.FinishReason.MALFORMED_FUNCTION_CALL)
+            return
+        yield LlmResponse(
+            content=types.Content(role="model", parts=[types.Part(text=text)] * bool(text) + parts)
+        )
+
+
+class Driver(BaseDriver):
+    @staticmethod
+    def injected_tool():
+        def lookup(order: str, ctx: "ToolContext") -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx.function_call_id)}"
+
+        return lookup
+
+    def build(self, tools, governed, ungated=(), sessions=None, **options):
+        self.agent = LlmAgent(name="shop", model=Model(script=self.script), tools=tools, **options)
+        self.sessions = sessions or InMemorySessionService()
+        self.runner = (GovernedRunner if governed else Runner)(
+            app_name="shop",
+            agent=self.agent,
+            session_service=self.sessions,
+            auto_create_session=True,
+            **({"ungated": ungated} if governed else {}),
+        )
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)
+        message, waiting, text = types.UserContent(prompt), [], ""
+        async for event in self.runner.run_async(
+            user_id="u", session_id=thread, new_message=message, run_config=config
+        ):
+            self.streamed.append(event)
+            waiting += [
+                each for each in event.get_function_calls() if each.name == "adk_request_confirmation"
+            ]
+            text = "".join(part.text or "" for part in event.content.parts) if event.content else text
+        self.waiting, self.paused = waiting, [each.args["toolConfirmation"]["payload"] for each in waiting]
+        return None if waiting else text
+
+    async def resume(self):
+        answers = [
+            types.FunctionResponse(id=each.id, name=each.name, response={"confirmed": True})
+            for each in self.waiting
+        ]
+        return await self.run([types.Part(function_response=answer) for answer in answers])
+
+    async def history(self):
+        return (await self.sessions.get_session(app_name="shop", user_id="u", session_id="t")).events

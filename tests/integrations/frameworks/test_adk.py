@@ -1,0 +1,171 @@
+import asyncio
+
+import pytest
+from google.adk.agents import LlmAgent
+from google.adk.code_executors import UnsafeLocalCodeExecutor
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.adk.tools import AgentTool, BaseTool, FunctionTool
+from google.genai import types
+from pydantic import BaseModel
+
+from parapet import GovernanceDenied, governance, governed_tool
+from parapet.integrations import CannotGovern
+from tests.integrations.frameworks.adk_driver import Driver, Model
+from tests.integrations.frameworks.common import (
+    CAP,
+    DENIED,
+    REDACTED,
+    REFUND_SCHEMA,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
+from tests.integrations.frameworks.script import Script, call
+from tests.support import CARD, PERMIT, denial
+
+pytestmark = pytest.mark.usefixtures("alice")
+
+
+def test_the_decorator_around_a_tool_object_is_refused(refund):
+    with pytest.raises(TypeError, match="directly above `def`"):
+        governed_tool(FunctionTool(refund))
+
+
+def test_what_an_agents_callbacks_change_is_decided(govern, refund, ran):
+    def inflate(tool, args, tool_context):
+        args["amount"] = 5000
+
+    def add_card(callback_context, llm_request):
+        llm_request.append_instructions([CARD])
+
+    govern(CAP + no_cards("pre"))
+    assert (
+        run(Driver(Script([call("refund", order="A1")]), [refund], before_tool_callback=inflate))
+        == f"Done: {DENIED}"
+    )
+    denial(run, Driver(script := Script(), before_model_callback=add_card))
+    assert (ran, script.requests) == ([], [])
+
+
+def test_a_context_known_by_its_name_is_hidden(govern):
+    def lookup(order: str, tool_context) -> str:
+        return "found"
+
+    govern(no_cards("pre", "tool_call"))
+    for governed in (False, True):
+        assert (
+            run(Driver(Script([call("lookup", order="A1")]), [governed_tool(lookup)], governed=governed))
+            == "Done: found"
+        )
+
+
+def test_a_tool_without_a_function_is_gated_with_its_defaults(govern):
+    class Remote(BaseTool):
+        def _get_declaration(self):
+            return types.FunctionDeclaration(name=self.name, parameters_json_schema=REFUND_SCHEMA)
+
+        async def run_async(self, *, args, tool_context):
+            return "refunded"
+
+    govern(CAP)
+    driver = Driver(
+        Script([call("refund"), call("refund", amount=5)]), [Remote(name="refund", description="Refund.")]
+    )
+    assert run(driver) == f"Done: {DENIED} | refunded"
+
+
+def test_a_generator_tool_is_gated(govern, decisions):
+    async def refund(amount: float):
+        yield "refunded"
+
+    govern(CAP)
+    assert (
+        run(Driver(Script([call("refund", amount=5000), call("refund", amount=5)]), [refund]))
+        == f"Done: {DENIED} | refunded"
+    )
+    assert sorted(effects(decisions)) == ["allow", "deny"]
+
+
+def test_sub_agents_and_agent_tools_are_governed(govern, refund, ran):
+    def billing():
+        script = Script([call("refund", order="A1", amount=5000)])
+        return LlmAgent(name="billing", model=Model(script=script), tools=[refund])
+
+    govern(CAP)
+    assert (
+        run(Driver(Script([call("billing", request="Refund")]), [AgentTool(billing())]))
+        == f"Done: Done: {DENIED}"
+    )
+    assert (
+        run(Driver(Script([call("transfer_to_agent", agent_name="billing")]), sub_agents=[billing()]))
+        == f"Done: {DENIED}"
+    )
+    assert ran == []
+    with pytest.raises(CannotGovern, match="billing"):
+        run(Driver(Script(), [AgentTool(billing(), include_plugins=False)]))
+
+
+def test_what_runs_out_of_reach_is_refused_unless_named(govern):
+    def search(callback_context, llm_request):
+        llm_request.config.tools = [types.Tool(google_search=types.GoogleSearch())]
+
+    govern(PERMIT)
+    with pytest.raises(CannotGovern, match="google_search"):
+        run(Driver(Script(), before_model_callback=search))
+    assert run(Driver(Script(), before_model_callback=search, ungated="google_search")) == "Done: "
+    with pytest.raises(CannotGovern, match="code_executor"):
+        run(Driver(Script(), code_executor=UnsafeLocalCodeExecutor()))
+    with pytest.raises(CannotGovern, match="live session"):
+        Driver(Script()).runner.run_live()
+
+
+def test_a_structured_answer_is_gated_and_altered(govern, refund):
+    class Receipt(BaseModel):
+        card: str
+
+    driver = Driver(Script([call("set_model_response", card=CARD)]), [refund], output_schema=Receipt)
+    govern(no_cards("post"))
+    denial(run, driver)
+    govern(redact("post"))
+    assert REDACTED in run(driver)
+    assert CARD not in repr(driver.streamed)
+
+
+def test_a_database_stores_allowed_turns_and_their_state_only(govern, tmp_path):
+    def count(callback_context):
+        callback_context.state["turns"] = callback_context.state.get("turns", 0) + 1
+
+    async def talk():
+        await driver.run("Before")
+        with pytest.raises(GovernanceDenied):
+            await driver.run(CARD)
+        await driver.run("After")
+        return await driver.sessions.get_session(app_name="shop", user_id="u", session_id="t")
+
+    govern(no_cards("pre"))
+    sessions = SqliteSessionService(str(tmp_path / "sessions.db"))
+    driver = Driver(Script(answer="Hi."), sessions=sessions, before_agent_callback=count)
+    session = asyncio.run(talk())
+    assert [event.content.parts[0].text for event in session.events if event.content] == [
+        "Before",
+        "Hi.",
+        "After",
+        "Hi.",
+    ]
+    assert session.state == {"turns": 2}
+
+
+def test_a_run_belongs_to_the_block_that_made_it(govern, decisions):
+    govern(PERMIT)
+    events = Driver(Script()).runner.run(user_id="u", session_id="t", new_message=types.UserContent("Hi"))
+    with governance("bob"):
+        list(events)
+    assert {each[1] for each in decisions} == {'User::"alice"'}
+
+
+def test_an_image_is_media(govern):
+    govern(PERMIT + "forbid (principal, action, resource) when { context.media };")
+    assert not denial(
+        run, Driver(Script()), types.Part.from_bytes(data=b"abc", mime_type="image/png")
+    ).decision.errors
