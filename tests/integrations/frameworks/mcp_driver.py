@@ -1,0 +1,110 @@
+"""An MCP server over HTTP, since a client in memory would lend the server its own block."""
+
+import contextlib
+import json
+import types
+from typing import Annotated
+
+import fastmcp
+import httpx2
+from fastmcp.dependencies import Depends
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver import Context, MCPServer, Resolve
+
+from parapet.integrations import fastmcp as governed_fastmcp
+from parapet.integrations import mcp as governed_mcp
+from parapet.integrations.asgi import GovernanceMiddleware
+from parapet.session.block import current
+from tests.integrations.frameworks.script import BaseDriver
+from tests.support.web import served
+
+
+def connection():
+    return object()
+
+
+class Driver(BaseDriver):
+    """Plays the client's model: it makes the script's calls, and reports their results."""
+
+    @staticmethod
+    def injected_tool():
+        def lookup(order: str, ctx: "Context", database: Annotated[object, Resolve(connection)]) -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx and database)}"
+
+        return lookup
+
+    def app(self, governed):
+        self.server = (governed_mcp.GovernedServer if governed else MCPServer)("shop")
+        return self.server.streamable_http_app()
+
+    def build(self, tools, governed):
+        app = self.app(governed)
+        for tool in tools:
+            self.server.tool()(tool)
+        self.tokens = {}
+
+        async def verify_async(token):
+            return self.tokens[token]
+
+        self._serving = contextlib.ExitStack()
+        identity = types.SimpleNamespace(verify_async=verify_async)
+        self.url = self._serving.enter_context(served(GovernanceMiddleware(app, identity))) + "/mcp"
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        principal = current.get().principal
+        self.tokens[principal.id] = principal
+        self.prompt, messages, calls = prompt, [("user", prompt)], True
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {principal.id}"}, timeout=60) as http,
+            Client(streamable_http_client(self.url, http_client=http)) as client,
+        ):
+            schemas = (await client.list_tools()).tools
+            while calls:
+                text, calls = self.script.reply(messages, schemas)
+                results = [await self._call(client, http, name, arguments) for _, name, arguments in calls]
+                messages = [*messages, *(("tool", result) for result, _ in results)]
+                self.paused = [{"review_id": review_id} for _, review_id in results if review_id]
+                if self.paused:
+                    return None
+        return text
+
+    async def _call(self, client, http, name, arguments):
+        try:
+            parsed = json.loads(json.dumps(dict(json.loads(arguments)), allow_nan=False))
+        except (ValueError, TypeError):  # No client would send this, so it is written out by hand.
+            meta = {"protocolVersion": client.protocol_version, "clientCapabilities": {}}
+            meta = json.dumps({f"io.modelcontextprotocol/{key}": value for key, value in meta.items()})
+            params = f'{{"name": "{name}", "_meta": {meta}, "arguments": {arguments}}}'
+            body = f'{{"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": {params}}}'
+            headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+            headers |= {
+                "Mcp-Protocol-Version": client.protocol_version,
+                "Mcp-Method": "tools/call",
+                "Mcp-Name": name,
+            }
+            return (await http.post(self.url, content=body, headers=headers)).text, None
+        result = await client.call_tool(name, parsed)
+        return result.content[0].text, (result.meta or {}).get("parapet/review_id")
+
+    async def resume(self):
+        """MCP has no pause that a reviewer could end: the client calls again."""
+        return await self.run(self.prompt)
+
+    def close(self):
+        self._serving.close()
+
+
+class FastDriver(Driver):
+    @staticmethod
+    def injected_tool():
+        def lookup(order: str, ctx: "fastmcp.Context", database: object = Depends(connection)) -> str:
+            """Look up an order."""
+            return f"found {order} {bool(ctx and database)}"
+
+        return lookup
+
+    def app(self, governed):
+        self.server = (governed_fastmcp.GovernedServer if governed else fastmcp.FastMCP)("shop")
+        return self.server.http_app()
