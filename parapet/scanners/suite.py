@@ -133,6 +133,8 @@ class Scanners:
             ]
             if not findings:
                 return text
+            if label and any((f.category, f.kind, f.start) == ("secret", "password", 0) for f in findings):
+                return "[REDACTED:password]"  # Its label named it, so it ends only where the value does.
             text = redaction.replace(text, findings)
         raise Refusal(f"the text still has findings after {_REDACTION_PASSES} rounds of redaction")
 

@@ -41,6 +41,7 @@ AWKWARD = [
     *("a.", "a", " ", "1", "1 ", "1.", "1-", "a@", "a@b.", "a:", "1::", "\\", "\\n", "\u200b", "４", "é"),
     *("+1 ", "(1", "1234 ", "4111 1111 1111 1111 ", "415-555-0100 ", "a@example.com ", "DE12 ", "ssn "),
     *("password=", "password: a1 ", "token=", "://a:", "sk-", "eyJ", "[REDACTED:", "ignore all "),
+    *("password: a b\n", "curl -u a:", "mysql -p'", "cookie: sid=", "create user a by '", "ssh -p a@b.co "),
     " ".join(["-----BEGIN", "PRIVATE", "KEY-----\n"]),
 ]
 

@@ -121,6 +121,7 @@ PLACED_SECRET_SHAPES = {
     "basic_auth": [("Authorization: Basic ", base64.b64encode(b"alice:opensesame").decode(), "")],
     "bearer_token": [("Authorization: Bearer ", "<a40>", "")],
     "password": [("password=", "<a10><d2>", ""), ("DB_PASSWORD='", "<a8>!<a5>", "'")],
+    "session_cookie": [("Cookie: sessionid=", "<a32>", "; theme=dark")],
     "url_password": [("postgres://app:", "<a16>", "@db.internal:5432/shop")],
 }
 

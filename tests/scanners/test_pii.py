@@ -141,6 +141,8 @@ CLEAN = [
     "phone_id: 12345678, phone_verified_at: 1712345678",
     "Call volume rose to 12345678. The message was sent at 1712345678. Mobile revenue: 12500300",
     "call_id: 123456789\nmessage: 1712345678",
+    "Revenue +12 345 678 901, net: +48 512 345 678",
+    "ssh deploy@web01.internal; ssh -i key.pem -p 22 bo@example.com; scp a.txt bo@example.com:/srv",
     "lat +37.7749295, 12:00:00+0530, 5+14155550123",
     "version 52.31.4.17, v11.40.2.3, 1.2.3.4, Chrome/120.0.60.109, 10.0.19041.1, 1.3.6.1.4.1",
     "upgraded from 10.2.0.4 to 10.2.0.5",

@@ -41,6 +41,24 @@ def test_redacts_the_whole_secret_and_nothing_else(kind, secret, written, settin
         ("password = '{}'", "<a4>(<a4>$", "password"),
         ("password={}", "<a4>1,<a4>;x", "password"),
         ("password: {}", "<a300>1", "password"),
+        ('{{"password": "{}"}}', "Tr0ub4dor &3 horse", "password"),
+        ('PASSWORD="{}"', "to be or not 2 be", "password"),
+        ("db:\n  password: {}\n  port: 1", "Blue9 Sky 42!", "password"),
+        ("db:\n  password: {} # rotated\n", "<a8>1", "password"),
+        ("password: {}, user: bo", "<a8>1", "password"),
+        ('{{"Name":"DB_PASSWORD","Value":"{}"}}', "<a8> 1", "password"),
+        ('{{"Name": "/db/password", "Type": "SecureString", "Value": "{}"}}', "<a8>1", "password"),
+        ("- name: DB_PASSWORD\n  value: {}\n- name: PORT", "<a8>1", "password"),
+        ('<add key="SmtpPassword" value="{}"/>', "<a8>1", "password"),
+        ("- name: API_TOKEN\n  value: {}", "<h32>", "api_key"),
+        ("CREATE USER a WITH PASSWORD '{}';", "<a4> ''<a4>", "password"),
+        ("alter user 'a'@'%' identified by '{}';", "<a8>", "password"),
+        ("curl -u admin:{} https://example.com", "<a8>!7", "password"),
+        ("curl -X POST \\\n  --user 'admin:{}' https://example.com", "<a4> <a4>", "password"),
+        ("mysql -u root -p{} shop", "<a8>!7", "password"),
+        ("sshpass -p '{}' ssh host", "<a4> <a4>", "password"),
+        ("Cookie: theme=dark; sessionid={}; lang=en", "<h32>", "session_cookie"),
+        ("Set-Cookie: connect.sid={}; Path=/", "s%3A<a32>", "session_cookie"),
         ("redis://:{}@cache:6379", "<a12>", "url_password"),
         ("mongodb+srv://app:{}@db.example.net/shop", "p@<a8>", "url_password"),
         ("OPENAI_API_KEY={}", "sk-<a48>", "openai_api_key"),
@@ -58,6 +76,24 @@ def test_redacts_the_whole_secret_and_nothing_else(kind, secret, written, settin
 def test_finds_a_secret_by_its_place(template, shape, kind):
     text = template.format(fake(shape))
     assert [(found.kind, text[found.start : found.end]) for found in scan(text)] == [(kind, fake(shape))]
+
+
+@pytest.mark.parametrize("label", ["password", "dbPassword", "Admin password"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Blue9 Sky 42!",
+        "correct horse battery staple",
+        "Xk29!dk qpz77",
+        "Xk29dk, a=b #c",
+        "Sunshine",
+        "x9Kq2z\nz",
+    ],
+)
+def test_a_password_field_is_found_and_redacted_whole(label, value):
+    found = Scanners().summarise(["user", f"{label}: {value}", "port: 1"], frozenset({"secrets"}))
+    assert found == {"secrets": {"password"}}
+    assert Scanners().redact(value, label=label) == "[REDACTED:password]"
 
 
 def test_finds_the_aws_secret_beside_its_key_id():
@@ -84,6 +120,13 @@ def test_redacts_a_private_key_that_is_cut_short():
         "PASSWORD=${DB_PASSWORD}\npassword: '{{ vault_password }}'\npassword=<your password>",
         '{"password": "Password must not be empty", "confirm_password": "Confirm"}',
         'ask("Password: "), show("done")\nurl = "?password="+word+"&a=1"\n{"password": "", "user": "bo"}',
+        "password: str = Field(min_length=8)",
+        "Args:\n    password: Secret used to log in.\n    password: Optional[str] = None,\n",
+        '{"password": "This field is required."} print("password: " + word + " and more")',
+        "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef: db",
+        "mysql -u root -p shop; docker run --name mysql -p3306:3306 -u 1000:1000; curl -u me:$TOKEN x",
+        "Rows are identified by 'name'. CREATE USER a WITH PASSWORD '<password>';",
+        "Cookie: theme=dark; _ga=GA1.2.1234567890.1700000000; sessionid=YOUR_SESSION_ID",
         "PWD=/home/bob\nOLDPWD=/tmp",
         "postgres://user:password@localhost/db and https://example.com:8080/@bob",
         "API_KEY=your_api_key_here_12345\napi_key = settings.OPENAI_API_KEY_V2",

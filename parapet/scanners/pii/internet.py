@@ -21,12 +21,17 @@ _NOT_A_DOMAIN = re.compile(
     re.IGNORECASE,
 )
 _URL_USER = re.compile(rb"://[^\s/,;|\"'?]*\Z")
+# An account on a machine: `ssh -p 22 deploy@host`, or `deploy@host:/srv` in a copy or a prompt.
+_REMOTE_COMMAND = re.compile(rb"\b(?:ssh|sftp|mosh|ssh-copy-id)(?: -[A-BD-Za-z]\w*(?: [^\s-]\S*)?)* \Z")
+_REMOTE_PATH = (b":/", b":~")
 _STRING_PREFIX = re.compile(rb"[bfru]'")
 
 
 def _locate_email(data: bytes, start: int, end: int) -> Iterator[Span]:
-    is_call = data[end : end + 2] == b"()"
-    if is_call or _NOT_A_DOMAIN.search(data[start:end]) or _URL_USER.search(data[max(0, start - 80) : start]):
+    if data[end : end + 2] in (b"()", *_REMOTE_PATH) or _NOT_A_DOMAIN.search(data[start:end]):
+        return
+    lead = data[max(0, start - 80) : start]
+    if _URL_USER.search(lead) or _REMOTE_COMMAND.search(lead):
         return
     yield start + (2 if _STRING_PREFIX.match(data, start) else 0), end
 

@@ -57,6 +57,9 @@ _NOT_THE_NUMBER = re.compile(
     rb"|count|(?:cre|upd)ated|verified at|volumes?|revenue|traffic|apps?|data|games?|downloads|made|rose"
     rb"|grew|fell|(?:in|de)creased|total|minutes)\b"
 )
+_FRACTION = re.compile(rb"\+\d*\.\d+")
+_THOUSANDS = re.compile(rb"\+(\d{1,3})(?:[ .]\d{3})+")
+_AMOUNT_LABEL = re.compile(r"\b(?:revenue|profit|income|balance|total|amount|change|delta|growth|net)\W*\Z")
 _EARLIER_NUMBERS = re.compile(r"(?:[+(]?\d[\d ().-]{5,18}\d\W{0,2}(?:,|/| or| and|;) ?\W?)+\Z")
 # What a run of digit groups takes in from the sentence around it: "(24 hours)", "9am", "10:30".
 _STRAY_END = re.compile(rb" ?\(\d[^)]*\Z")
@@ -118,8 +121,7 @@ def _international_end(data: bytes, start: int, end: int) -> int | None:
         [group.end() for group in _GROUP_END.finditer(data, start + 7, min(end, start + 28))]
     ):
         written = data[start:stop]
-        is_fraction = written.count(b".") == 1 and written[1:].replace(b".", b"").isdigit()
-        if is_fraction and not _is_cued(data, start, stop):
+        if _is_signed_amount(data, start, stop) and not _is_cued(data, start, stop):
             continue
         validity = _validity(written)
         if validity == _VALID:
@@ -131,6 +133,16 @@ def _international_end(data: bytes, start: int, end: int) -> int | None:
     if best_stop and len(compact(data[start:best_stop])) < 10 and not _is_cued(data, start, best_stop):
         return None
     return best_stop
+
+
+def _is_signed_amount(data: bytes, start: int, end: int) -> bool:
+    """A fraction, or thousands that follow a word such as "revenue" or begin with no country's code."""
+    import phonenumbers
+
+    if thousands := _THOUSANDS.fullmatch(data, start, end):
+        is_country = int(thousands[1]) in phonenumbers.COUNTRY_CODE_TO_REGION_CODE
+        return not is_country or bool(_AMOUNT_LABEL.search(context.before(data, start, 32)))
+    return bool(_FRACTION.fullmatch(data, start, end))
 
 
 def _validity(written: bytes) -> int:
