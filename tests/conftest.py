@@ -8,6 +8,7 @@ import parapet
 from parapet.governor import declared
 from parapet.governor import governor as governor_module
 from tests.support.llm import ScriptedLLM
+from tests.support.postgres import postgres, store_url  # noqa: F401 - fixtures
 
 hypothesis.settings.register_profile(
     "seeded",

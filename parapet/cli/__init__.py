@@ -18,6 +18,7 @@ COMMANDS = {
     "test": "run a policy folder's test cases",
     "explain": "show why a call is allowed, held or denied",
     "report": "count the decisions in an audit log",
+    "reviews": "list, show, approve or reject held calls",
     "scan": "highlight personal data, secrets and injection in a file",
     "calibrate": "choose a groundedness threshold from labelled answers",
     "keygen": "make a key pair, for signing bundles or for an agent",

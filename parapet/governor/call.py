@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from time import perf_counter
 from types import MappingProxyType
@@ -67,6 +68,13 @@ class Call:
         """
         self.audit: dict[str, Any] = {}
         """What the audit record may say of them."""
+
+    def preview(self) -> Call:
+        """A copy that can be judged ahead of the call, spending and counting nothing."""
+        preview = copy.copy(self)
+        preview.context, preview.audit = dict(self.context), dict(self.audit)
+        preview.is_preview, preview.raises, preview.can_alter = True, True, False
+        return preview
 
     def decide(self, plan: Plan, principal: Principal) -> Verdict:
         """Ask the policies, and time them."""

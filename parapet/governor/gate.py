@@ -13,7 +13,7 @@ from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
-from parapet.governor.passage import Ledger, Passage
+from parapet.governor.passage import Ledger, Passage, is_recorded
 from parapet.governor.storage import Storage
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
@@ -51,13 +51,13 @@ class Gatekeeper:
         """Ask ahead whether `call` waits for a person, and queue its review if it is new.
 
         Nothing is spent or counted, and only a hold is audited. None is no permission: the call must
-        still pass `check`, as a new `Call`.
+        still pass `check`.
         """
-        call.is_preview, call.raises, call.can_alter = True, True, False
+        call = call.preview()
         return self._hold_of(call, self._judge(call))
 
     async def held_async(self, call: Call) -> GovernanceReviewRequired | None:
-        call.is_preview, call.raises, call.can_alter = True, True, False
+        call = call.preview()
         return self._hold_of(call, await self._judge_async(call))
 
     def permits(self, call: Call) -> bool:
@@ -122,7 +122,7 @@ class Gatekeeper:
             policies, plan, principal = self._plan(call)
             if call.refusal:
                 raise call.refusal
-            if policies.remembers or (call.session and call.session._history):
+            if is_recorded(call, policies, plan):
                 self.gatherer.gather(call, policies, plan.keys - RECORDED_KEYS)
                 return self._settle(call, may_hold)
             if plan.keys:

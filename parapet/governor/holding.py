@@ -10,10 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from parapet import audit
-from parapet.errors import Refusal
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer, guarded
-from parapet.governor.literal import Exact, Loose, Shown
+from parapet.governor.literal import MAX_CHARS, Exact, Loose, Shown
 from parapet.governor.storage import Storage, seconds
 from parapet.policy.load import Policies
 from parapet.policy.slice import Verdict
@@ -48,8 +47,8 @@ class Holder:
         self._key = key.encode() if isinstance(key, str) else key
         self._ttl, self._max_pending = seconds(ttl, "review_ttl"), max_pending
 
-    @property
     def store(self) -> ReviewStore:
+        """May import SQLAlchemy, so ask for it before a time limit starts."""
         if self._store is None:
             from parapet.store.reviews import SqlReviews
 
@@ -59,24 +58,23 @@ class Holder:
     def request(self, call: Call, policies: Policies, principal: Principal, verdict: Verdict) -> Request:
         """Describe `call` for the store. This is slow, so it is done while nothing is locked."""
         resource, content = call.resource, self._content(call)
-        if call.gate is TOOL:
-            self._gatherer.warm(policies, _SECRETS)
+        limit = MAX_SHOWN if call.gate is TOOL else MAX_CHARS
         exact, loose = guarded(
-            "reading a held call", lambda: (Exact().write(content), Loose().write(content))
+            "reading a held call", lambda: (Exact(limit).write(content), Loose().write(content))
         )
         scope = json.dumps([principal.tenant, principal.id, resource.type, resource.name])
         rules = tuple(
             HoldingRule(
                 rule.label,
                 rule.annotations.get("review_reason", ""),
-                hashlib.sha256(" ".join(rule.text.splitlines()).strip().encode()).hexdigest(),
+                hashlib.sha256(rule.text.replace("\r\n", "\n").strip().encode()).hexdigest(),
             )
             for rule in verdict.rules
         )
         labels = tuple(sorted(resource.labels))
         return Request(
             Subject(as_requester(principal), resource.type, resource.name, labels, rules),
-            self._hash(f"exact {scope} {exact}"),
+            self._hash(f"exact {scope} {json.dumps(labels)} {exact}"),
             self._hash(f"loose {scope} {loose}"),
             self._shown(call.args, policies, scope) if call.gate is TOOL else None,
             self._ttl,
@@ -107,15 +105,13 @@ class Holder:
     def _shown(self, args: Mapping[str, Any], policies: Policies, scope: str) -> dict[str, str]:
         writer = Shown(
             lambda text, label: policies.scanners.redact(text, label=label, keys=_SECRETS),
-            lambda secret: self._hash(f"secret {scope} {json.dumps(secret)}")[:16],
+            lambda secret: self._hash(f"secret {scope} {secret!a}")[:16],
         )
-        shown = guarded(
+        self._gatherer.warm(policies, _SECRETS)
+        return guarded(
             "redacting a held call",
             lambda: {writer.name(name): writer.write(value, str(name)) for name, value in args.items()},
         )
-        if sum(len(name) + len(value) for name, value in shown.items()) > MAX_SHOWN:
-            raise Refusal(f"the call needs review, but its arguments exceed {MAX_SHOWN:,} characters")
-        return shown
 
     def _hash(self, text: str) -> str:
         if self._key is None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import datetime
 import enum
-import json
 import re
 import unicodedata
 from collections import OrderedDict, deque
@@ -18,8 +17,12 @@ from typing import Any
 from parapet.errors import Refusal
 from parapet.payload.messages import is_sentinel
 from parapet.payload.streams import Replay
-from parapet.payload.walk import MAX_DEPTH, MAX_LABELLED, MAX_PARTS, spelling
+from parapet.payload.walk import MAX_DEPTH, MAX_LABELLED, spelling
 from parapet.records import fields_of
+
+MAX_CHARS = 50_000_000
+_LEAST_CHARS = 10
+"""What any value counts as, so that the limit also bounds their number."""
 
 # What `repr` takes for printable, though it shows as nothing: fillers, joiners and variation selectors.
 _INVISIBLE = re.compile(
@@ -33,14 +36,16 @@ _PLAIN = frozenset({str, bytes, int, float, bool, list, dict, type(None)})
 class Exact:
     """Two values are written alike only if they have the same types and contents. Keys may be reordered."""
 
-    def __init__(self) -> None:
-        self._parts = 0
+    def __init__(self, max_chars: int = MAX_CHARS) -> None:
+        self._max_chars, self._chars = max_chars, 0
 
     def write(self, value: Any, label: str = "", depth: int = 0) -> str:
         """`label` is the name of the field that holds `value`."""
-        self._parts += 1
-        if depth > MAX_DEPTH or self._parts > MAX_PARTS:
-            raise Refusal("a held call is too large or too deeply nested to be compared")
+        self._chars += max(_LEAST_CHARS, len(value) if isinstance(value, str | bytes | bytearray) else 0)
+        if self._chars > self._max_chars:
+            raise Refusal(f"the call needs review, but holds more than {self._max_chars:,} characters")
+        if depth > MAX_DEPTH:
+            raise Refusal(f"the call needs review, but is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, Replay):
             value = list(value.waiting)
         body = self._body(value, label, depth + 1)
@@ -50,7 +55,7 @@ class Exact:
         return f"{kind.__module__}.{kind.__qualname__}({body})"
 
     def text(self, text: str, label: str) -> str:
-        return json.dumps(text)
+        return ascii(text)
 
     def data(self, data: bytes, label: str) -> str:
         return "b" + self.text(data.decode("latin-1"), label)
@@ -68,8 +73,10 @@ class Exact:
         return "{" + ", ".join(f"{key}: {value}" for key, value in pairs) + "}"
 
     def _body(self, value: Any, label: str, depth: int) -> str:
-        if value is None or isinstance(value, bool):
-            return repr(value)
+        if value is None:
+            return "None"
+        if isinstance(value, bool):
+            return self.number(repr(value), "")
         if isinstance(value, enum.Enum):
             return self.write(value.value, label, depth)
         if isinstance(value, str):
@@ -105,7 +112,7 @@ class Loose(Exact):
         if not folded.isprintable():
             folded = "".join(filter(str.isprintable, folded))
         if not _NUMERAL.fullmatch(folded):
-            return json.dumps(folded)
+            return ascii(folded)
         return "{}/{}".format(*Decimal(folded).as_integer_ratio())
 
     number = text
@@ -114,7 +121,7 @@ class Loose(Exact):
         return super().sequence(sorted(set(items)))
 
     def record(self, pairs: Iterable[tuple[str, str]]) -> str:
-        return super().record(sorted(pair for pair in pairs if pair[1] not in ("None", '""', "[]", "{}")))
+        return super().record(sorted(pair for pair in pairs if pair[1] not in ("None", "''", "[]", "{}")))
 
 
 class Shown(Exact):

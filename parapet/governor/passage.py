@@ -15,6 +15,7 @@ from parapet.governor.tally import Tally, tallies
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
 from parapet.policy.slice import Verdict
+from parapet.policy.vocabulary import RECORDED_KEYS
 from parapet.principal import Principal
 from parapet.session.history import NO_HISTORY, MemoryHistory, Past
 from parapet.store.review import Request, Review
@@ -22,16 +23,25 @@ from parapet.store.review import Request, Review
 _ATTEMPTS = 8
 
 
+def is_recorded(call: Call, policies: Policies, plan: Plan) -> bool:
+    """Whether the call may read or add to a history or a budget."""
+    if call.session and call.session._history:
+        return True
+    return policies.remembers and (
+        call.resource.name in policies.budgeted_tools or not RECORDED_KEYS.isdisjoint(plan.all_keys)
+    )
+
+
 class Ledger:
     """What a governor keeps its records with."""
 
     def __init__(self, gatherer: Gatherer, holder: Holder, session_ttl: float | None = None) -> None:
         self.gatherer, self.holder, self.storage = gatherer, holder, holder.storage
-        self._session_ttl = None if session_ttl is None else seconds(session_ttl, "session_ttl")
+        self.session_ttl = None if session_ttl is None else seconds(session_ttl, "session_ttl")
 
     def is_slow(self, call: Call, policies: Policies, plan: Plan, principal: Principal) -> bool:
         """Whether the call may wait for the store, or for another call that does."""
-        if not (policies.remembers or (call.session and call.session._history)):
+        if not is_recorded(call, policies, plan):
             return False
         return any(each.uses_store or each.reads_history for each in tallies(call, policies, plan, principal))
 
@@ -53,7 +63,7 @@ class Ledger:
 
     def count(self, tally: Tally, counts: bool) -> dict[str, Any]:
         """Returns the context keys that were read."""
-        return tally.run(self.storage, self._session_ttl, lambda read: (read, counts), is_slow=False)
+        return tally.run(self.storage, self.session_ttl, lambda read: (read, counts), is_slow=False)
 
     def try_to_count(self, tally: Tally, counts: bool) -> dict[str, Any]:
         try:
@@ -92,7 +102,7 @@ class Passage:
             raise Refusal(NO_HISTORY)
         for _ in range(_ATTEMPTS):
             asks = self._request is not None
-            verdict, answer = needed.run(ledger.storage, ledger._session_ttl, self._attempt, is_slow=asks)
+            verdict, answer = needed.run(ledger.storage, ledger.session_ttl, self._attempt, is_slow=asks)
             if verdict:
                 break
             if self.judged.if_approved and not may_hold:
@@ -102,8 +112,9 @@ class Passage:
             raise Refusal("the session or budget kept changing while the call was prepared")
         if answer:
             ledger.holder.note(call, self._principal, *answer)
-        if self._optional.uses_store and not call.is_preview:
-            self._learn(ledger.try_to_count(self._optional, verdict.effect == "allow"))
+        is_allowed = verdict.effect == "allow"
+        if self._optional.uses_store and not call.is_preview and (is_allowed or self._plan.shadows):
+            self._learn(ledger.try_to_count(self._optional, is_allowed))
         return verdict
 
     def release(self, verdict: Verdict) -> None:
@@ -120,7 +131,7 @@ class Passage:
         if self._needs(verdict) not in (self._ready, _Needs()):
             return (None, None), False
         if verdict.effect == "review" and self._request:
-            answer = self._ledger.holder.store.submit(self._request, spend=not call.is_preview)
+            answer = self._ledger.holder.store().submit(self._request, spend=not call.is_preview)
             verdict = holding.outcome(verdict, answer[0])
         return (verdict, answer), verdict.effect == "allow" and not call.is_preview
 
@@ -134,6 +145,7 @@ class Passage:
         call, ledger, needs = self._call, self._ledger, self._needs(self.judged)
         self._request = None
         if needs.held_by:
+            ledger.holder.store()
             self._request = ledger.holder.request(call, self._policies, self._principal, self.judged)
         if needs.transforms:
             ledger.gatherer.read(call)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, TypeVar
 
 from parapet import audit
-from parapet.errors import Refusal, ReviewError
+from parapet.errors import Refusal, ReviewError, StoreError
 from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gate import Gatekeeper
@@ -101,7 +101,10 @@ class Reviews:
 
     def _ask(self, question: Callable[[ReviewStore], T]) -> T:
         holder = self._keeper.ledger.holder
-        return holder.storage.within(functools.partial(question, holder.store))
+        try:
+            return holder.storage.within(functools.partial(question, holder.store()))
+        except Refusal as refusal:
+            raise StoreError(*refusal.args) from None
 
 
 def _call(review: Review, by: Principal, step: str) -> Call:

@@ -39,8 +39,7 @@ class Storage:
         self.database = load_once(self._open)
 
     def deadline(self) -> float:
-        """When work that starts now must be done. Importing SQLAlchemy is not the store's time."""
-        self.database()
+        """When work that starts now must be done."""
         return time.monotonic() + self.timeout
 
     def transact(self, work: Callable[[Transaction], T], locks: Sequence[str], deadline: float) -> T:

@@ -48,8 +48,9 @@ class Tally:
 
     def run(self, storage: Storage, session_ttl: float | None, decide: Decide[T], *, is_slow: bool) -> T:
         """`is_slow` says that `decide` itself asks a store."""
-        deadline = storage.deadline() if self.uses_store or is_slow else 0.0
-        memory = self.memory
+        if self.uses_store:
+            storage.database()  # Importing SQLAlchemy is not the store's time.
+        deadline, memory = storage.deadline(), self.memory
         with memory.deciding if memory and self.reads_history else contextlib.nullcontext():
             read = {"session": self._shown(memory.past)} if memory and self.reads_history else {}
             if self.uses_store:

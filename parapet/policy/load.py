@@ -54,6 +54,7 @@ class Policies:
     planner: Planner
     remembers: bool
     """Whether any policy reads history or a budget."""
+    budgeted_tools: frozenset[str]
     read: Recorded
     enforced: Recorded
     """The same, without the shadow policies."""
@@ -99,6 +100,7 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
         keys,
         Planner(rules, entities),
         remembers=not keys.isdisjoint(RECORDED_KEYS),
+        budgeted_tools=frozenset(budget.tool for budget in checks.budgets.values()),
         read=_recorded(rules),
         enforced=_recorded([rule for rule in rules if not rule.is_shadow]),
     )

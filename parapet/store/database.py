@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -27,6 +28,10 @@ class Transaction(NamedTuple):
     now: int
     """Microseconds since 1970, read once the locks were held."""
 
+    def scrub_later(self) -> None:
+        """Say that content was deleted, so that it is cleared from the disk after the commit."""
+        self.connection.info["scrub"] = True
+
 
 class Database:
     """One store. It is opened, and created or migrated, by its first transaction.
@@ -41,10 +46,11 @@ class Database:
         file = location.sqlite_file(url)
         self._backend = Sqlite(file, timeout) if file else Postgres(url, timeout)
         self._timeout, self._more = timeout, tables
-        self._pruning = [_pruning(table) for table in (*schema.TABLES, *tables) if "expires" in table.c]
+        self._pruners = [_Pruner(table) for table in (*schema.TABLES, *tables) if "expires" in table.c]
         self._is_prepared = False
         self._writes, self._prune_at = 0, 0.0
         self._thread = threading.local()
+        weakref.finalize(self, self._backend.close)
 
     def run(
         self, work: Callable[[Transaction], T], *, locks: Sequence[str] = (), deadline: float | None = None
@@ -87,14 +93,15 @@ class Database:
 
     def _prepare(self, deadline: float) -> None:
         if not self._is_prepared:
-            with self._backend.begin(["schema"], deadline) as connection:
+            with self._backend.begin(True, deadline) as connection:
+                self._backend.lock(connection, ["schema"])
                 schema.prepare(connection, self._more)
                 connection.commit()
             self._is_prepared = True
 
     def _transact(self, work: Callable[[Transaction], T], locks: Sequence[str], deadline: float) -> T:
-        with self._backend.begin(locks, deadline) as connection:
-            now, version = self._backend.clock_and_version(connection)
+        with self._backend.begin(bool(locks), deadline) as connection:
+            now, version = self._backend.enter(connection, locks)
             schema.require_current(version)  # A newer release may have migrated it since it was opened.
             self._thread.transaction = transaction = Transaction(connection, now)
             try:
@@ -106,6 +113,8 @@ class Database:
             if time.monotonic() > deadline:
                 raise StoreError(f"the store timed out after {self._timeout:g} s")
             connection.commit()
+            if connection.info.pop("scrub", False):
+                self._backend.scrub(connection)
             return result
 
     def _is_due_for_pruning(self) -> bool:
@@ -116,15 +125,26 @@ class Database:
         return True
 
     def _prune(self, tx: Transaction) -> int:
-        return sum(tx.connection.execute(delete, {"now": tx.now}).rowcount for delete in self._pruning)
+        return sum(pruner.run(tx) for pruner in self._pruners)
 
 
-def _pruning(table: sa.Table) -> sa.Delete:
-    expired = (
-        sa.select(*table.primary_key)
-        .where(table.c.expires <= sa.bindparam("now"))
-        .order_by(table.c.expires)
-        .limit(sa.literal_column(str(PRUNE_ROWS)))  # As a parameter, it would hide from the planner.
-        .with_for_update(skip_locked=True)
-    )
-    return table.delete().where(sa.tuple_(*table.primary_key).in_(expired))
+class _Pruner:
+    """Finds rows, then deletes each by its key. Given one statement, PostgreSQL may read the whole table."""
+
+    def __init__(self, table: sa.Table) -> None:
+        self._holds_content = table is schema.arguments
+        self._expired = (
+            sa.select(*table.primary_key)
+            .where(table.c.expires <= sa.bindparam("now"))
+            .order_by(table.c.expires)
+            .limit(sa.literal_column(str(PRUNE_ROWS)))  # As a parameter, it would hide from the planner.
+            .with_for_update(skip_locked=True)
+        )
+        self._delete = table.delete().where(*(key == sa.bindparam(key.name) for key in table.primary_key))
+
+    def run(self, tx: Transaction) -> int:
+        if keys := tx.connection.execute(self._expired, {"now": tx.now}).mappings().all():
+            tx.connection.execute(self._delete, [dict(key) for key in keys])
+            if self._holds_content:
+                tx.scrub_later()
+        return len(keys)

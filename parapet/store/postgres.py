@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,7 +19,7 @@ _FAULTS = {
     "57014": "is locked by another process, or too slow",
 }
 _CLOCK_AND_VERSION = (
-    f"SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint, version FROM {schema.about.name}"
+    f"(extract(epoch FROM clock_timestamp()) * 1000000)::bigint, (SELECT version FROM {schema.about.name})"
 )
 
 
@@ -45,32 +44,28 @@ class Postgres:
         )
         sa.event.listen(self._engine, "connect", self._set_limits)
 
-    @contextlib.contextmanager
-    def begin(self, locks: Sequence[str], deadline: float) -> Iterator[sa.Connection]:
+    def begin(self, writes: bool, deadline: float) -> sa.Connection:
         if self._pid != os.getpid():  # After a fork, the pooled connections are the parent's.
             self._engine.dispose(close=False)
             self._pid = os.getpid()
-        with self._engine.connect() as connection:
-            try:
-                self.lock(connection, locks)
-            except sa.exc.DBAPIError as error:
-                if not error.connection_invalidated:
-                    raise
-                connection.rollback()  # The server has restarted since this connection was pooled.
-                self.lock(connection, locks)
-            yield connection
+        return self._engine.connect()
 
     def lock(self, connection: sa.Connection, locks: Sequence[str]) -> None:
-        """Held until the transaction ends. Taken in one order, so that two callers cannot deadlock."""
-        numbers = sorted(
-            int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in locks
-        )
-        calls = ", ".join(["pg_advisory_xact_lock(%s::bigint)"] * len(numbers))
-        connection.exec_driver_sql(f"SELECT {calls or 1}", tuple(numbers))
+        _lock_and_select(connection, locks, "1")
 
-    def clock_and_version(self, connection: sa.Connection) -> tuple[int, object]:
-        now, version = connection.exec_driver_sql(_CLOCK_AND_VERSION).first() or (0, None)
+    def enter(self, connection: sa.Connection, locks: Sequence[str]) -> tuple[int, object]:
+        """Take `locks`, then read the clock and the format version."""
+        try:
+            *_, now, version = _lock_and_select(connection, locks, _CLOCK_AND_VERSION)
+        except sa.exc.DBAPIError as error:
+            if not error.connection_invalidated:
+                raise
+            connection.rollback()  # The server has restarted since this connection was pooled.
+            *_, now, version = _lock_and_select(connection, locks, _CLOCK_AND_VERSION)
         return now, version
+
+    def scrub(self, connection: sa.Connection) -> None:
+        """Deleted rows leave the disk when the server vacuums."""
 
     def fault(self, error: BaseException | None) -> str | None:
         state = getattr(error, "sqlstate", None) or "08"
@@ -86,3 +81,12 @@ class Postgres:
         for setting in ("statement_timeout", "idle_in_transaction_session_timeout"):
             connection.execute(f"SET {setting} = {self._milliseconds}")
         connection.commit()
+
+
+def _lock_and_select(connection: sa.Connection, locks: Sequence[str], columns: str) -> Sequence[Any]:
+    """The locks last until the transaction ends. They are taken in one order, so callers cannot deadlock."""
+    numbers = sorted(
+        int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True) for name in locks
+    )
+    calls = "pg_advisory_xact_lock(%s::bigint), " * len(numbers)
+    return connection.exec_driver_sql(f"SELECT {calls}{columns}", tuple(numbers)).one()

@@ -54,6 +54,7 @@ class SqlReviews:
             if not tx.connection.execute(update.values(status=status, answered_by=by.uid)).rowcount:
                 return None
             tx.connection.execute(arguments.delete().where(arguments.c.review == review_id))
+            tx.scrub_later()
             return self.get(review_id)
 
         review = self.get(review_id)

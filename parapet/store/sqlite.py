@@ -46,12 +46,12 @@ class Sqlite:
             _stores.add(self)
 
     @contextlib.contextmanager
-    def begin(self, locks: Sequence[str], deadline: float) -> Iterator[sa.Connection]:
-        """A transaction with locks holds the whole database. One without any only reads."""
+    def begin(self, writes: bool, deadline: float) -> Iterator[sa.Connection]:
+        """A transaction that writes holds the whole database."""
         if not self._turn.acquire(timeout=max(0, deadline - time.monotonic())):
             raise StoreError("the store is busy")
         try:
-            with self._start("BEGIN IMMEDIATE" if locks else "BEGIN", deadline) as connection:
+            with self._start("BEGIN IMMEDIATE" if writes else "BEGIN", deadline) as connection:
                 yield connection
         finally:
             self._turn.release()
@@ -59,9 +59,15 @@ class Sqlite:
     def lock(self, connection: sa.Connection, locks: Sequence[str]) -> None:
         """`begin` has locked everything."""
 
-    def clock_and_version(self, connection: sa.Connection) -> tuple[int, object]:
+    def enter(self, connection: sa.Connection, locks: Sequence[str]) -> tuple[int, object]:
+        """The clock and the format version."""
         version = connection.exec_driver_sql(f"SELECT version FROM {schema.about.name}").scalar()
         return time.time_ns() // 1000, version
+
+    def scrub(self, connection: sa.Connection) -> None:
+        """Empty the log, which still holds deleted rows. If another process is busy, a later one does it."""
+        with contextlib.suppress(sa.exc.DBAPIError):
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
 
     def fault(self, error: BaseException | None) -> str | None:
         return _FAULTS.get(_code(error))

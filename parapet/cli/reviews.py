@@ -1,0 +1,147 @@
+"""`parapet reviews`: answering held calls from a terminal."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from typing import Any
+
+from parapet.cli.terminal import inert
+from parapet.errors import ParapetError
+from parapet.governor import Governor, governor
+from parapet.principal import Principal, show_uid
+from parapet.store import location
+from parapet.store.review import Review
+
+_ACTIONS = {
+    "list": "list the pending reviews that you may answer",
+    "show": "show a review, with all its arguments",
+    "approve": "let a held call run once",
+    "reject": "deny a held call until its review expires",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    for name, summary in _ACTIONS.items():
+        action = actions.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if name != "list":
+            action.add_argument("id", help="the review's id")
+        action.add_argument("--as", dest="who", required=True, metavar="ID", help="the approver")
+        action.add_argument("--tenant", default="", help="the approver's tenant")
+        for kind in ("role", "group", "scope"):
+            action.add_argument(f"--{kind}", action="append", default=[], help=f"a {kind} of the approver")
+        action.add_argument("--policies", metavar="DIR", help="the policy folder (default: policies)")
+        _add_store(action)
+        action.add_argument(
+            "--app", metavar="MODULE", help="use the governor that this module configures, for both"
+        )
+        action.add_argument("--json", action="store_true", help="print JSON")
+    _add_store(actions.add_parser("prune", help="delete all that has expired in the store"))
+    parser.set_defaults(misuse=parser.error)
+
+
+def _add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--store", metavar="URL", help=f"the store (default: {location.DEFAULT})")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        if args.action == "prune":
+            return _prune(_existing(args.store))
+        by = Principal(args.who, tenant=args.tenant, roles=args.role, groups=args.group, scopes=args.scope)
+        opened = _governor(args)
+    except (ValueError, TypeError) as error:
+        return int(args.misuse(inert(str(error))))
+    with contextlib.closing(opened):
+        reviews = opened.reviews
+        if args.action == "list":
+            _print_list(reviews.pending(by=by), args.json)
+            return 0
+        act = {"show": reviews.get, "approve": reviews.approve, "reject": reviews.reject}[args.action]
+        review = act(args.id, by=by)
+    if args.json:
+        print(json.dumps(_as_json(review), indent=2))
+    else:
+        _print_review(review)
+    return 0
+
+
+def _governor(args: argparse.Namespace) -> Governor:
+    if not args.app:
+        return Governor.from_policy_dir(args.policies or "policies", store=_existing(args.store))
+    if args.policies or args.store:
+        raise ValueError("--app takes the place of --policies and --store")
+    from parapet.authoring.app import import_app
+
+    import_app([args.app])
+    if governor._default is None:
+        raise ParapetError(f"{args.app} does not call parapet.configure() when it is imported")
+    return governor._default
+
+
+def _existing(store: str | None) -> str:
+    """In the wrong folder, a new store would say that nothing is waiting."""
+    url = location.resolve(store)
+    if (file := location.sqlite_file(url)) and not file.exists():
+        raise ParapetError(f"there is no store at {file}: run this where the agent runs, or give --store")
+    return url
+
+
+def _prune(url: str) -> int:
+    from parapet.store.database import Database
+
+    with contextlib.closing(Database(url)) as database:
+        print(f"expired rows deleted: {database.prune():,}")
+    return 0
+
+
+def _print_list(reviews: list[Review], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([_as_json(review) for review in reviews], indent=2))
+        return
+    for review in reviews:
+        when = f"{review.created:%Y-%m-%d %H:%M}"
+        _say(review.id, when, review.subject.requester.uid, _resource(review), ", ".join(review.held_by))
+    if not reviews:
+        print("No review is waiting for this approver.")
+
+
+def _print_review(review: Review) -> None:
+    _say("review   ", review.id)
+    _say("status   ", review.status + (f" (answered by {review.answered_by})" if review.answered_by else ""))
+    _say("requester", review.subject.requester.uid)
+    _say("call     ", _resource(review))
+    for rule in review.subject.rules:
+        _say("held by  ", f"{rule.name}: {rule.reason}" if rule.reason else rule.name)
+    _say("expires  ", f"{review.expires:%Y-%m-%d %H:%M:%S} UTC")
+    if review.arguments is None and review.status == "pending":
+        print("The content is not stored. The application has it, in session.held.")
+    for name, value in (review.arguments or {}).items():
+        _say("argument ", line := f"{name} = {value}")
+        if not line.isascii():  # A Cyrillic letter can pass for a Latin one.
+            _say("  escaped", line.encode("ascii", "backslashreplace").decode())
+
+
+def _say(*columns: str) -> None:
+    """One line, so that no value can forge another."""
+    print(inert("  ".join(columns)).replace("\n", "\\n"))
+
+
+def _resource(review: Review) -> str:
+    return show_uid((review.subject.kind, review.subject.name))
+
+
+def _as_json(review: Review) -> dict[str, Any]:
+    return {
+        "id": review.id,
+        "status": review.status,
+        "requester": review.subject.requester.uid,
+        "resource": _resource(review),
+        "held_by": {rule.name: rule.reason for rule in review.subject.rules},
+        "created": review.created.isoformat(),
+        "expires": review.expires.isoformat(),
+        "answered_by": review.answered_by,
+        "arguments": review.arguments,
+    }

@@ -1,0 +1,99 @@
+"""The time of a budgeted tool call, on an empty store and with a million counted calls in its window.
+
+    python -m tests.benchmarks.store [--rows 1000000] [--calls 2000]
+
+PostgreSQL is the server that PARAPET_TEST_POSTGRES names, else a private one on loopback.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from parapet import Governor, governance, governed_tool
+from parapet.store import schema
+from parapet.store.database import Database
+from tests.support import postgres
+
+POLICY = """permit (principal, action, resource);
+forbid (principal, action, resource == Tool::"refund") when { context.usage.refunded > 1000000000 };
+"""
+CHECKS = '[budgets.refunded]\ntool = "refund"\nsum = "amount"\nwindow = "24h"\n'
+# Puts earlier calls of one unit each before the account's first row.
+BACKFILL = """
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :rows)
+INSERT INTO parapet_usage (account, at, total_before, total_after, expires)
+SELECT :account, CAST(:at AS BIGINT) - i, CAST(-i AS TEXT), CAST(1 - i AS TEXT), CAST(:expires AS BIGINT) FROM n
+"""
+
+
+@governed_tool
+def refund(amount):
+    return amount
+
+
+def backfill(url, rows):
+    def fill(tx):
+        first = tx.connection.execute(sa.select(schema.usage).order_by(schema.usage.c.at).limit(1)).one()
+        tx.connection.execute(sa.text(BACKFILL), {**first._asdict(), "rows": rows})
+        return tx.connection.scalar(sa.select(sa.func.count()).select_from(schema.usage))
+
+    with contextlib.closing(Database(url, timeout=600)) as database:
+        return database.run(fill, locks=["backfill"])
+
+
+def measure(label, calls):
+    times, cpu = [], time.process_time()
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+        for number in range(calls):
+            started = time.perf_counter()
+            refund(number / 100 + 0.01)
+            times.append((time.perf_counter() - started) * 1000)
+    cpu = (time.process_time() - cpu) / calls * 1000
+    cuts = statistics.quantiles(times, n=100)
+    if label:
+        figures = {"p5": cuts[4], "median": cuts[49], "p95": cuts[94], "CPU of this process": cpu}
+        print(f"{label:<28}", *(f"  {name} {value:5.2f} ms" for name, value in figures.items()))
+
+
+def flush_ms(folder):
+    """Each counted call waits for the disk once, so this is the floor."""
+    times = []
+    with open(Path(folder, "flush"), "wb", buffering=0) as file:
+        for _ in range(200):
+            started = time.perf_counter()
+            os.pwrite(file.fileno(), bytes(8192), 0)
+            os.fsync(file.fileno())
+            times.append((time.perf_counter() - started) * 1000)
+    return statistics.median(times)
+
+
+def run(name, url, policies, args):
+    governor = Governor.from_policy_dir(policies, store=url)
+    with contextlib.closing(governor), governance("alice", governor=governor):
+        measure("", 50)
+        measure(f"{name}, empty", args.calls)
+        measure(f"{name}, {backfill(url, args.rows):,} rows", args.calls)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--calls", type=int, default=2000)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "main.cedar").write_text(POLICY)
+        Path(folder, "checks.toml").write_text(CHECKS)
+        print(f"One flush of this disk: {flush_ms(folder):.2f} ms. Load average: {os.getloadavg()[0]:.1f}")
+        run("SQLite", f"sqlite:///{folder}/store.db", folder, args)
+        with postgres.server() as server, postgres.empty_schema(server) as url:
+            run("PostgreSQL", url, folder, args)
+
+
+if __name__ == "__main__":
+    main()
