@@ -12,7 +12,7 @@ from parapet import audit
 from parapet.control.background import Background
 from parapet.control.protocol import Done
 from parapet.errors import StoreError
-from parapet.server import agent_api, operator_api
+from parapet.server import agent_api, console, operator_api
 from parapet.server.access import AnOperator
 from parapet.server.errors import Rejected
 from parapet.server.plane import ControlPlane
@@ -64,6 +64,7 @@ def create_app(plane: ControlPlane) -> FastAPI:
     app.include_router(router)
     for api in (agent_api, operator_api):
         app.include_router(api.router, responses=_PROBLEMS)
+    app.include_router(console.router)
     return app
 
 

@@ -57,6 +57,14 @@ tokens = Table(
     Column("expires", BigInteger, nullable=False),
 )
 
+console_sessions = Table(
+    "parapet_console_sessions",
+    metadata,
+    Column("secret_hash", String(64), primary_key=True),
+    Column("token_id", String(16), nullable=False, index=True),
+    Column("expires", BigInteger, nullable=False, index=True),
+)
+
 bundles = Table(
     "parapet_bundles",
     metadata,
@@ -86,7 +94,7 @@ series = Table(
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     Column("agent", String(64), nullable=False),
-    Column("tenant", Text, nullable=False),
+    Column("tenant", Text, nullable=False),  # As JSON: PostgreSQL's text cannot hold every name.
     Column("action", String(16), nullable=False),
     Column("resource", Text, nullable=False),
     Column("effect", String(8), nullable=False),

@@ -1,0 +1,24 @@
+"""The web console: pages rendered on the server, with no script and nothing from another host."""
+
+from fastapi import APIRouter, Response
+
+from parapet.server.console import decisions, fleet, reviews, sign_in
+from parapet.server.console.pages import HOME, Page, redirect
+from parapet.server.console.visitors import SignedIn
+from parapet.server.errors import NotFound
+
+router = APIRouter(include_in_schema=False, route_class=Page)
+for section in (sign_in, reviews, decisions, fleet):
+    router.include_router(section.router, prefix="/console")
+
+
+@router.get("/")
+@router.get("/console")
+@router.get("/console/")
+async def home(_: SignedIn) -> Response:
+    return redirect(HOME)
+
+
+@router.get("/console/{rest:path}")
+async def missing(_: SignedIn) -> Response:
+    raise NotFound("there is no such page")

@@ -1,0 +1,55 @@
+"""Console sessions. They live in the store, so every replica honours a sign-in and a sign-out."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from parapet.server import clock
+from parapet.server.operators import Operator
+from parapet.server.plane import ControlPlane
+from parapet.server.tables import console_sessions as sessions
+from parapet.store.database import Transaction
+
+LIFETIME = timedelta(hours=12)
+MAX_PER_TOKEN = 20
+
+_LOCK = "console sessions"
+
+
+def new_secret() -> str:
+    return secrets.token_hex(32)
+
+
+def begin(plane: ControlPlane, operator: Operator) -> str:
+    """The secret of a new session. Past the limit, the token's oldest session ends."""
+    secret, is_own = new_secret(), sessions.c.token_id == operator.token_id
+    newest = sa.select(sessions.c.secret_hash).where(is_own).order_by(sessions.c.expires.desc())
+
+    def add(tx: Transaction) -> None:
+        surplus = sessions.c.secret_hash.not_in(newest.limit(MAX_PER_TOKEN - 1))
+        tx.connection.execute(sessions.delete().where(is_own, surplus))
+        expires = clock.now() + clock.ticks(LIFETIME)
+        row = {"secret_hash": _hash(secret), "token_id": operator.token_id, "expires": expires}
+        tx.connection.execute(sessions.insert(), row)
+
+    plane.stores.writes.run(add, locks=[_LOCK])
+    return secret
+
+
+def operator_of(plane: ControlPlane, secret: str) -> Operator | None:
+    """None once the session has ended, or its token has expired or been revoked."""
+    query = sessions.select().where(sessions.c.secret_hash == _hash(secret), sessions.c.expires > clock.now())
+    rows = plane.stores.rows(query)
+    return next((o for o in plane.operators.all() if o.token_id == rows[0].token_id), None) if rows else None
+
+
+def end(plane: ControlPlane, secret: str) -> None:
+    plane.stores.change(sessions.delete().where(sessions.c.secret_hash == _hash(secret)), _LOCK)
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
