@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import socket
-import ssl
 import sys
 from pathlib import Path
 
@@ -74,8 +73,9 @@ def run(args: argparse.Namespace) -> int:
     )
     try:
         config.load()
-    except ssl.SSLError:
-        raise ParapetError("--tls-cert and --tls-key must be a certificate and its key, in PEM") from None
+    except OSError:
+        files = " and ".join(str(file) for file in (args.tls_cert, args.tls_key) if file)
+        raise ParapetError(f"no certificate with its key can be read, as PEM, from {files}") from None
     is_v6 = ":" in args.host
     family = socket.AF_INET6 if is_v6 else socket.AF_INET
     with socket.create_server((args.host, args.port), family=family, backlog=config.backlog) as listener:

@@ -22,7 +22,7 @@ Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Effect = Literal["allow", "deny", "review"]
 
 _EXACT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-_CHECKED: dict[type, Any] = {str: Text, bool: bool, int: Count, list: list[str], dict: dict[str, str]}
+_CHECKED: dict[type, Any] = {str: str, bool: bool, int: Count, list: list[str], dict: dict[str, str]}
 
 Context = with_config(_EXACT)(  # type: ignore[var-annotated]
     TypedDict("Context", {key: _CHECKED[kind] for key, kind in AUDIT_CONTEXT.items()}, total=False)  # type: ignore[operator]

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from parapet.control import review_protocol as wire
 from parapet.control.link import Link, Refused
-from parapet.errors import Refusal, ReviewError
+from parapet.errors import Refusal
 from parapet.principal import Principal, names
 from parapet.store.review import Request, Review
 
@@ -67,7 +67,7 @@ class RemoteReviews:
         except Refused as refused:
             if refused.status != 403:
                 raise
-        raise ReviewError(
+        raise Refusal(
             "the control plane refused this answer: the agent must be enrolled with --answers, "
             "and the published bundle must let this approver answer without reading claims or scopes"
         )

@@ -19,6 +19,7 @@ from parapet.control.http import Http
 from parapet.control.link import Link
 from parapet.control.poller import Poller
 from parapet.control.protocol import MAX_POLL_SECONDS, Heartbeat
+from parapet.control.review_protocol import MAX_PENDING, MAX_TTL
 from parapet.control.reviews import RemoteReviews, review_key
 from parapet.control.shipper import Shipper
 from parapet.control.sources import RemoteSource
@@ -81,6 +82,10 @@ class ManagedGovernor(SignedGovernor):
         if remote_reviews:
             if options.get("review_store") is not None:
                 raise ValueError("review_store needs remote_reviews=False")
+            if options.get("review_ttl", 0) > MAX_TTL or options.get("max_pending_reviews", 0) > MAX_PENDING:
+                raise ValueError(
+                    f"a control plane keeps up to {MAX_PENDING:,} reviews a principal, for a year"
+                )
             wait = seconds(options.get("store_timeout", 5.0), "store_timeout")
             self._links.append(Link(Http(url, timeout=wait, tls=tls), own))
             options["review_store"] = RemoteReviews(self._links[-1], share_review_args)

@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Request, Security
+from fastapi import Depends, Request, Response, Security
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ValidationError
@@ -15,12 +15,14 @@ from starlette.requests import ClientDisconnect
 from parapet.control import signing
 from parapet.server.agents import UNSIGNED, Agent
 from parapet.server.errors import Rejected, TooLarge, Unauthenticated
+from parapet.server.limits import REQUEST_COST
 from parapet.server.operators import Operator
 from parapet.server.plane import ControlPlane
 
 M = TypeVar("M", bound=BaseModel)
 
 SMALL_BODY = 64 << 10
+UNCACHED = {"Cache-Control": "no-store"}
 _BODY_SECONDS = 60
 
 _SIGNATURE = APIKeyHeader(
@@ -38,6 +40,10 @@ async def _plane(request: Request) -> ControlPlane:
 
 
 Plane = Annotated[ControlPlane, Depends(_plane)]
+
+
+async def uncached(response: Response) -> None:
+    response.headers.update(UNCACHED)
 
 
 def _operator(
@@ -95,8 +101,9 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 def _admit(plane: ControlPlane, message: signing.Message) -> tuple[Agent, signing.Signed]:
     agent, signed = plane.agents.verify(message)
-    plane.agents.spend(signed)  # First, so that replays cannot use up the agent's allowance.
     plane.limit.admit(agent.name)
+    plane.agents.spend(signed)
+    plane.limit.charge(agent.name, REQUEST_COST)  # Last, so that replays cannot use up the allowance.
     return agent, signed
 
 

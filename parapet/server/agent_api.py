@@ -3,15 +3,15 @@
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Depends, Header, Response
 
 from parapet.control import review_protocol as wire
 from parapet.control.protocol import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Batch, Done, Heartbeat, Receipt
-from parapet.server.access import FromAgent, Plane, from_agent
+from parapet.server.access import UNCACHED, FromAgent, Plane, from_agent, uncached
 from parapet.server.errors import Rejected, TooLarge
 from parapet.server.schemas import Envelope, body_of
 
-router = APIRouter(prefix="/v1", tags=["agents"])
+router = APIRouter(prefix="/v1", tags=["agents"], dependencies=[Depends(uncached)])
 
 Signed = Annotated[FromAgent, from_agent()]
 
@@ -21,9 +21,9 @@ def get_bundle(plane: Plane, call: Signed, if_none_match: Annotated[str | None, 
     """The newest bundle of the agent's audience."""
     known = if_none_match and if_none_match.removeprefix("W/")
     etag, envelope = plane.bundles.fetch(call.agent.audience, known)
-    if envelope is None:
-        return Response(status_code=304, headers={"ETag": etag})
-    return Response(envelope, media_type="application/json", headers={"ETag": etag})
+    return Response(
+        envelope, 304 if envelope is None else 200, {"ETag": etag, **UNCACHED}, "application/json"
+    )
 
 
 @router.post("/heartbeat", openapi_extra=body_of(Heartbeat))

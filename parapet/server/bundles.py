@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -53,7 +54,9 @@ class Bundles:
             bundle.supplied.load(bundle.files, _ORIGIN)
         except PolicyError as error:
             raise Rejected(str(error)) from None
-        self._stores.writes.run(lambda tx: _replace(tx, bundle, by), locks=[f"bundle {bundle.audience}"])
+        self._stores.writes.run(
+            lambda tx: _replace(tx, bundle, by, self._keys), locks=[f"bundle {bundle.audience}"]
+        )
         fields = {"audience": bundle.audience, "serial": bundle.serial, "policy_digest": bundle.digest}
         audit.log("info", "bundle_published", {**fields, "by": by.principal.uid})
         return self.all()[bundle.audience]
@@ -99,13 +102,14 @@ class Bundles:
         return policies
 
 
-def _replace(tx: Transaction, bundle: signed.Bundle, by: Operator) -> None:
+def _replace(tx: Transaction, bundle: signed.Bundle, by: Operator, keys: Sequence[Ed25519PublicKey]) -> None:
     etag = signed.etag_of(bundle.envelope)
-    query = sa.select(bundles.c.serial, bundles.c.etag).where(bundles.c.audience == bundle.audience)
-    if current := tx.connection.execute(query).first():
-        if current.etag == etag:
-            return
-        if current.serial >= bundle.serial:
+    stored = tx.connection.scalar(sa.select(bundles.c.envelope).where(bundles.c.audience == bundle.audience))
+    if stored == bundle.envelope:
+        return
+    # A withdrawn key's bundle bars nothing, or whoever stole that key could sign the last serial there is.
+    with contextlib.suppress(PolicyError):
+        if (current := signed.verify(stored or b"", keys, _ORIGIN)).serial >= bundle.serial:
             raise Conflict(f"the serial {bundle.serial} is not newer than the published {current.serial}")
     row = {
         "audience": bundle.audience,

@@ -35,7 +35,7 @@ class Filter(Message):
     effect: Effect | None = None
     action: Text | None = None
     agent: Text | None = None
-    tenant: Text | None = None
+    tenant: str | None = None
     principal: Text | None = None
     resource: Text | None = None
     policy: Text | None = None
@@ -84,7 +84,10 @@ class Decisions:
             raise Rejected(f"limit must be from 1 to {MAX_PAGE}")
         query = _Query(operator, wanted)
         rows = self._stores.searches.run(lambda tx: query.newest(tx, _older_than(before), limit + 1))
-        found = [Stored(r.agent, r.tenant, clock.moment(r.at), json.loads(r.record)) for r in rows[:limit]]
+        found = [
+            Stored(row.agent, json.loads(row.tenant), clock.moment(row.at), json.loads(row.record))
+            for row in rows[:limit]
+        ]
         last = rows[limit - 1] if len(rows) > limit else None
         return Page(found, f"{last.at}-{last.event_id.hex()}" if last else None)
 
@@ -100,7 +103,8 @@ class Decisions:
         def latest(tx: Transaction, column: sa.Column[str]) -> list[str]:
             query = sa.select(column).where(*_visible(operator)).group_by(column)
             recent = query.order_by(sa.func.max(series.c.last_at).desc()).limit(MAX_CHOICES)
-            return sorted(tx.connection.scalars(recent))
+            values = tx.connection.scalars(recent)
+            return sorted(map(json.loads, values) if column is series.c.tenant else values)
 
         return self._stores.searches.run(
             lambda tx: {name: latest(tx, series.c[name]) for name in ("agent", "tenant", "resource")}
@@ -115,9 +119,11 @@ class _Query:
         self._principal = hash_of(wanted.principal) if wanted.principal else None
         self._conditions = _visible(operator) + [
             series.c[name] == value
-            for name in ("effect", "action", "agent", "tenant", "resource")
+            for name in ("effect", "action", "agent", "resource")
             if (value := getattr(wanted, name)) is not None
         ]
+        if wanted.tenant is not None:
+            self._conditions.append(series.c.tenant == json.dumps(wanted.tenant))
         if wanted.policy is not None:  # LIKE would ignore case on SQLite.
             without = sa.func.replace(series.c.policies, policy_line(wanted.policy), "")
             self._conditions.append(without != series.c.policies)
@@ -181,7 +187,7 @@ class _Query:
 
 
 def _visible(operator: Operator) -> list[sa.ColumnElement[bool]]:
-    return [] if operator.all_tenants else [series.c.tenant == operator.principal.tenant]
+    return [] if operator.all_tenants else [series.c.tenant == json.dumps(operator.principal.tenant)]
 
 
 def _older_than(cursor: str | None) -> list[sa.ColumnElement[bool]]:

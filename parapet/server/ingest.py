@@ -81,7 +81,13 @@ class _Series:
 
     def of(self, event: Event) -> dict[str, Any]:
         tenant = self._tenant or event["context"].get("tenant", "")
-        key = (tenant, event["action"], event["resource"], event["decision"], *event["policy_ids"])
+        key = (
+            json.dumps(tenant),
+            event["action"],
+            event["resource"],
+            event["decision"],
+            *event["policy_ids"],
+        )
         if key not in self._known:
             self._known[key] = {
                 "id": hash_of(json.dumps([self._agent, *key])),

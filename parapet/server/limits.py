@@ -25,7 +25,6 @@ class RateLimit:
         with self._lock:
             if self._paid_until.get(agent, 0) - time.monotonic() > _BURST_SECONDS:
                 raise TooFast("this agent is over its rate limit")
-        self.charge(agent, REQUEST_COST)
 
     def charge(self, agent: str, cost: int) -> None:
         with self._lock:

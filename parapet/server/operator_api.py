@@ -2,19 +2,19 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from parapet.control import review_protocol as wire
 from parapet.control.bundle import MAX_BYTES
-from parapet.server.access import AnOperator, Plane, read_body
+from parapet.server.access import AnOperator, Plane, read_body, uncached
 from parapet.server.bundles import Published
 from parapet.server.decisions import Chart, Filter, Page
 from parapet.server.fleet import Member
 from parapet.server.schemas import Envelope, body_of
 
-router = APIRouter(prefix="/v1/operator", tags=["operators"])
+router = APIRouter(prefix="/v1/operator", tags=["operators"], dependencies=[Depends(uncached)])
 
 
 class Search(Filter):

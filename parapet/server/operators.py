@@ -72,6 +72,10 @@ class Operators:
                     return _operator(row)
         raise Unauthenticated("the token is unknown, expired or revoked")
 
+    def get(self, token_id: str) -> Operator | None:
+        """The operator of a token that is still live. An id is no secret, so this authenticates nobody."""
+        return next(map(_operator, self._live(tokens.c.id == token_id)), None)
+
     def all(self) -> list[Operator]:
         return [_operator(row) for row in self._live()]
 

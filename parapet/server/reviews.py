@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import sqlalchemy as sa
+
 from parapet import audit
 from parapet.control.review_protocol import Ruling, Submission
 from parapet.errors import GovernanceDenied, Refusal, ReviewError, StoreError
@@ -31,6 +33,7 @@ from parapet.store import schema
 from parapet.store.database import Transaction
 from parapet.store.review import Request, Review
 from parapet.store.reviews import KEPT_AFTER_END, SqlReviews
+from parapet.store.reviews import _key as requester_key
 
 SERVER = "(control plane)"
 """The agent under which the server's own decisions are filed. No agent can have this name."""
@@ -82,9 +85,15 @@ class Inbox:
             raise Forbidden("this agent is enrolled for another tenant")
         # With its name in the digests, no agent can meet, or spend, another's review.
         exact, loose = (schema.key_of(agent.name, each) for each in (submission.exact, submission.loose))
-        request = Request(subject, exact, loose, submission.arguments, submission.ttl, submission.max_pending)
+        requester = requester_key(subject.requester)
 
         def submit(tx: Transaction) -> tuple[Review, bool]:
+            # The store caps all of a requester's reviews, and other agents' must not use up this one's share.
+            others = _pending_owners(tx.now).where(
+                schema.reviews.c.requester == requester, review_owners.c.agent != agent.name
+            )
+            cap = submission.max_pending + len(tx.connection.execute(others).all())
+            request = Request(subject, exact, loose, submission.arguments, submission.ttl, cap)
             review, is_new = self._sql.submit(request, spend=submission.spend)
             if is_new:
                 owner = {"review": review.id, "agent": agent.name, "audience": agent.audience}
@@ -93,7 +102,7 @@ class Inbox:
             return review, is_new
 
         with _refusals():
-            return self._stores.writes.run(submit, locks=[f"submit {loose}"])
+            return self._stores.writes.run(submit, locks=[requester])
 
     def own(self, agent: Agent, review_id: str) -> Review:
         return self._find(review_id, agent=agent.name).review
@@ -121,10 +130,9 @@ class Inbox:
         raise NotFound("there is no review with this id")
 
     def _pending(self, tenant: str) -> list[Held]:
-        waiting, reviews = self._reading.pending(tenant), schema.reviews
-        query = review_owners.select().join(reviews, reviews.c.id == review_owners.c.review)
+        waiting = self._reading.pending(tenant)
         rows = self._stores.rows(
-            query.where(reviews.c.tenant == schema.key_of(tenant), reviews.c.status == "pending")
+            _pending_owners(clock.now()).where(schema.reviews.c.tenant == schema.key_of(tenant))
         )
         owners = {row.review: (row.agent, row.audience) for row in rows}
         return [Held(*owners[review.id], review) for review in waiting if review.id in owners]
@@ -148,6 +156,12 @@ class _Listed(SqlReviews):
 
     def pending(self, tenant: str) -> list[Review]:
         return self._waiting
+
+
+def _pending_owners(now: int) -> sa.Select[*tuple[Any, ...]]:
+    reviews = schema.reviews
+    query = review_owners.select().join(reviews, reviews.c.id == review_owners.c.review)
+    return query.where(reviews.c.status == "pending", reviews.c.ends > now)
 
 
 @contextlib.contextmanager

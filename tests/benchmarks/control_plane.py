@@ -1,6 +1,6 @@
 """How fast a real server process stores decisions, and answers searches over a million of them.
 
-    python -m tests.benchmarks.control_plane [--rows N] [--store URL | --postgres] [--burst]
+    python -m tests.benchmarks.control_plane [--rows N] [--store URL | --postgres] [--burst] [--outage]
 
 Signed batches go over HTTP, one at a time. Making them is left out of the time.
 """
@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import os
 import random
 import statistics
 import tempfile
@@ -17,13 +18,15 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlencode
 
-from parapet import Principal
+from parapet import Governor, Principal
+from parapet.control.bundle import sign
 from parapet.control.http import Http
+from parapet.control.keys import load_private, load_public, write_pair
 from parapet.control.link import Link
 from parapet.control.protocol import MAX_BATCH_EVENTS, Receipt
 from parapet.server.plane import ControlPlane
 from tests.support import postgres
-from tests.support.fleet import event, new_key, server_process
+from tests.support.fleet import POLICY, event, new_key, server_process
 
 AGENTS, TENANTS, TOOLS, USERS = 10, 10, 20, 10_000
 SERVICE = 'User::"t0/service"'
@@ -99,15 +102,53 @@ def browse(http, tokens):
             print(f"  {name:26}{statistics.median(times):6.0f}{max(times):6.0f}")
 
 
+def outage(folder):
+    """An allowed tool call, a thousand a second, with no control plane, with one, and after it is killed."""
+
+    def measure(name, governor):
+        times = []
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+            for _ in range(500):
+                for _ in range(10):
+                    started = time.perf_counter()
+                    governor.authorize_tool("refund", {"amount": 5}, principal="alice")
+                    times.append((time.perf_counter() - started) * 1e6)
+                time.sleep(0.01)
+        print(f"  {name:26}{statistics.median(times):6.0f}{statistics.quantiles(times, n=100)[98]:6.0f}")
+
+    private, public = write_pair(f"{folder}/policy")
+    store, key = f"sqlite:///{folder}/outage.db", new_key()
+    bundle = sign({"main.cedar": POLICY}, [load_private(private)])
+    with (
+        contextlib.closing(ControlPlane(store, public_keys=[load_public(public)])) as plane,
+        server_process(folder, "--store", store, "--public-key", public) as (process, url),
+    ):
+        plane.agents.enrol("agent", key.public_key())
+        token = plane.operators.issue(Principal("ci"), publishes=True)
+        plane.bundles.publish(bundle.envelope, plane.operators.authenticate(token))
+        print("an allowed tool call: median and 99th percentile, in microseconds")
+        measure("no control plane", Governor(lambda: bundle.files, "memory"))
+        governor = Governor.from_control_plane(
+            url, key=key, public_keys=public, cache=folder, poll_interval=1
+        )
+        measure("server up", governor)
+        process.kill()
+        measure("server killed", governor)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000, help="0 searches a store that is filled")
     parser.add_argument("--store", help="default: a temporary SQLite file")
     parser.add_argument("--postgres", action="store_true", help="use a temporary PostgreSQL server")
     parser.add_argument("--burst", action="store_true", help="date the rows over 5 minutes, not 29 days")
+    parser.add_argument("--outage", action="store_true", help="time an agent's calls instead")
     args = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        if args.outage:
+            outage(folder)
+            return
         store = args.store or f"sqlite:///{folder}/control-plane.db"
         if args.postgres:
             store = stack.enter_context(postgres.empty_schema(stack.enter_context(postgres.server())))
