@@ -29,6 +29,8 @@ from parapet.session.block import current
 
 Function = Callable[..., Any]
 REMEMBERED_TOOLS = 2048
+MALFORMED = {"malformed arguments": True}
+"""Put in place of malformed arguments that a framework would otherwise repair, or pause for."""
 
 # Tools.
 
@@ -144,7 +146,7 @@ def is_malformed(arguments: object) -> bool:
         json.dumps(parsed, allow_nan=False, skipkeys=True, default=lambda _: None)
     except (ValueError, RecursionError):
         return True
-    return not isinstance(parsed, Mapping)
+    return not isinstance(parsed, Mapping) or parsed == MALFORMED
 
 
 def deny_malformed(name: str) -> str:

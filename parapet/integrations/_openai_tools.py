@@ -15,9 +15,6 @@ from agents.tool_context import ToolContext
 from parapet.errors import GovernanceDenied
 from parapet.integrations import _gate
 
-MALFORMED = '{"malformed arguments": true}'
-"""Put in place of arguments that are not JSON, for which the SDK would pause and ask a person."""
-
 
 def governed(tool: FunctionTool) -> FunctionTool:
     if isinstance(tool.on_invoke_tool, ToolRun):
@@ -37,7 +34,7 @@ class ToolRun:
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         tool = self._tool
-        if arguments == MALFORMED or _gate.is_malformed(arguments):
+        if _gate.is_malformed(arguments):
             return _refusal(context, _gate.deny_malformed(tool.name))
         try:
             if self._function is not None:
@@ -67,7 +64,7 @@ class ToolRun:
 
     async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         text, own = json.dumps(arguments), self._tool.needs_approval
-        if text == MALFORMED:
+        if _gate.is_malformed(arguments):
             return False
         if await self._is_held(context, text, call_id):
             return True

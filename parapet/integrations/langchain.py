@@ -28,11 +28,12 @@ try:
         ModelResponse,
     )
     from langchain.agents.middleware.types import PrivateStateAttr
-    from langchain_core.callbacks import BaseCallbackManager
+    from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
     from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
     from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tools import BaseTool, StructuredTool, Tool
     from langchain_core.tracers._streaming import _StreamingCallbackHandler
+    from langchain_core.utils._merge import merge_lists
     from langgraph.channels import UntrackedValue
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
@@ -67,8 +68,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
             request = _with_prompt(request, _gate.prompt(*self._prompt(request)))
         except GovernanceDenied as denied:
             return _withdraw(request, denied)
-        with _unstreamed():
-            reply = _Reply(handler(request))
+        with _unstreamed() as arguments:
+            reply = _Reply(arguments.flag_malformed(handler(request)))
         return reply.saying(_gate.answer(reply.parts, reply.form))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
@@ -76,8 +77,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
             request = _with_prompt(request, await _gate.prompt_async(*self._prompt(request)))
         except GovernanceDenied as denied:
             return _withdraw(request, denied)
-        with _unstreamed():
-            reply = _Reply(await handler(request))
+        with _unstreamed() as arguments:
+            reply = _Reply(arguments.flag_malformed(await handler(request)))
         return reply.saying(await _gate.answer_async(reply.parts, reply.form))
 
     def after_agent(self, state: Any, runtime: Any) -> None:
@@ -141,20 +142,41 @@ class _Muted(wrapt.ObjectProxy[Any]):
         pass
 
 
+class _Arguments(BaseCallbackHandler):
+    """Tool arguments as a model streamed them. LangChain completes JSON that was cut short."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._chunks: list[Any] = []
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        self._chunks += getattr(getattr(chunk, "message", None), "tool_call_chunks", ())
+
+    def flag_malformed(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        whole = merge_lists([], self._chunks) or ()
+        malformed = {call["id"] for call in whole if _gate.is_malformed(call["args"])}
+        for call in getattr(response.result[0], "tool_calls", ()):
+            if call["id"] in malformed:
+                call["args"] = dict(_gate.MALFORMED)
+        return response
+
+
 @contextlib.contextmanager
-def _unstreamed() -> Iterator[None]:
+def _unstreamed() -> Iterator[_Arguments]:
     """Keep the model's tokens from the run's streams and callbacks. The graph streams the allowed message."""
-    config = var_child_runnable_config.get() or {}
+    config, arguments = var_child_runnable_config.get() or {}, _Arguments()
     if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         manager = manager.copy()
-        handlers = manager.inheritable_handlers
-        manager.set_handlers(
-            [_Muted(each) for each in handlers if not isinstance(each, _StreamingCallbackHandler)]
+        others = (
+            each for each in manager.inheritable_handlers if not isinstance(each, _StreamingCallbackHandler)
         )
+        muted: list[Any] = [_Muted(each) for each in others]
+        manager.set_handlers([*muted, arguments])
         config = {**config, "callbacks": manager}
     token = var_child_runnable_config.set(config)
     try:
-        yield
+        yield arguments
     finally:
         var_child_runnable_config.reset(token)
 

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import json
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ try:
     from agents import Agent, FunctionTool, Handoff, Model, RunConfig, Runner, RunState
     from openai.types.responses import ResponseOutputText, ResponseTextDeltaEvent
 
-    from parapet.integrations._openai_tools import MALFORMED, ToolRun, governed
+    from parapet.integrations._openai_tools import ToolRun, governed
 except ImportError:
     require_extra("openai-agents", "agents", needed_by=__name__)
     raise
@@ -223,8 +224,9 @@ _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 
 async def _answer(output: list[Any]) -> Any:
     for item in output:
-        if item.type == "function_call":
-            item.arguments = MALFORMED if _gate.is_malformed(item.arguments) else item.arguments or "{}"
+        if item.type == "function_call":  # The SDK would ask a person about arguments that it cannot parse.
+            is_malformed = _gate.is_malformed(item.arguments)
+            item.arguments = json.dumps(_gate.MALFORMED) if is_malformed else item.arguments or "{}"
     return await _gate.answer_async(output, Form(_read, _write))
 
 

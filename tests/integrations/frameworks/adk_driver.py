@@ -20,7 +20,7 @@ class Model(BaseLlm):
 
     async def generate_content_async(self, llm_request, stream=False):
         seen = [
-            ("tool", str(*result.response.values()))
+            ("tool", " ".join(map(str, result.response.values())))
             if (result := part.function_response)
             else (content.role, part.text)
             for content in llm_request.contents

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from tests.integrations.frameworks import driver_class
@@ -42,3 +44,23 @@ def lookup(ran):
         return f"Order {order} was paid with {CARD}."
 
     return lookup
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch):
+    """A framework that tries to phone home is stopped, and fails the test even if it hides the error."""
+    tried, look_up, connect = [], socket.getaddrinfo, socket.socket.connect
+
+    def check(host):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            tried.append(host)
+            raise OSError("tests stay on loopback")
+
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *args, **kwargs: check(host) or look_up(host, *args, **kwargs)
+    )
+    monkeypatch.setattr(
+        socket.socket, "connect", lambda self, address: check(address[0]) or connect(self, address)
+    )
+    yield
+    assert tried == []

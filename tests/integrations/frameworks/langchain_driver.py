@@ -57,7 +57,13 @@ class Model(BaseChatModel):
         ]
         for piece in pieces(text):
             yield ChatGenerationChunk(message=AIMessageChunk(piece))
-        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=chunks))
+        for chunk in chunks:
+            start, rest = (
+                chunk | {"args": chunk["args"][:3]},
+                {"args": chunk["args"][3:], "index": chunk["index"]},
+            )
+            for part in (start, rest):
+                yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[part]))
 
 
 class Driver(BaseDriver):

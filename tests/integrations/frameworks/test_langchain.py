@@ -1,5 +1,5 @@
 import pytest
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import after_agent, after_model, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
@@ -165,3 +165,23 @@ def test_a_graph_of_ones_own_can_gate_its_tool_node(govern, refund):
     ]
     results = graph.invoke({"messages": [AIMessage("", tool_calls=calls)]})["messages"][1:]
     assert [each.content for each in results] == ["refunded 5 on A1", DENIED]
+
+
+def test_a_denied_prompt_raises_past_the_hooks_of_other_middleware(govern):
+    hooks = [hook(lambda state, runtime: None, name=hook.__name__) for hook in (after_model, after_agent)]
+    govern(no_cards("pre"))
+    driver = Driver(Script(answer="Hi."), middleware=hooks)
+    for _ in range(2):
+        denial(run, driver, CARD)
+        assert run(driver) == "Hi."
+
+
+@pytest.mark.parametrize("driver", [Driver, SyncDriver])
+def test_streamed_arguments_that_were_cut_short_are_not_completed(govern, refund, ran, driver):
+    govern(PERMIT)
+    script = Script([("refund", '{"order": "A1", "amount": 1'), call("refund", order="B2")])
+    answer = run(driver(script, [refund], streams=True))
+    assert (answer, ran) == (
+        "Done: denied: the tool's arguments are not a valid JSON object | refunded 5 on B2",
+        [5],
+    )

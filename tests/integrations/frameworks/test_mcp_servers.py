@@ -6,7 +6,7 @@ from fastmcp import FastMCP
 from fastmcp.tools import Tool
 
 from parapet import governed_tool
-from parapet.integrations import fastmcp, mcp
+from parapet.integrations import CannotGovern, fastmcp, mcp
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
@@ -70,3 +70,15 @@ def test_a_transformed_tool_is_gated_and_its_result_altered(govern, lookup):
     assert result(server, "find", order="B2") == DENIED
     altered = asyncio.run(server.call_tool("find", {"order": "A1"}))
     assert REDACTED in repr(altered) and CARD not in repr(vars(altered))
+
+
+def test_a_tool_that_may_run_as_a_background_task_is_refused(govern, ran):
+    async def refund(amount: float) -> str:
+        ran.append(amount)
+        return "refunded"
+
+    govern(PERMIT)
+    (server := fastmcp.GovernedServer("shop")).tool(refund, task=True)
+    with pytest.raises(CannotGovern, match="task worker"):
+        result(server, amount=5)
+    assert ran == []

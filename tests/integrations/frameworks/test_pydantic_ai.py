@@ -5,7 +5,8 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, FunctionToolset
 from pydantic_ai.capabilities import NativeTool
-from pydantic_ai.messages import BinaryContent, ImageUrl
+from pydantic_ai.messages import BinaryContent, ImageUrl, ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ExternalToolset
@@ -123,3 +124,12 @@ def test_instructions_and_media_are_part_of_the_prompt(govern):
     assert script.requests[0][0] == ("system", f"Use {REDACTED}")
     for media in (BinaryContent(b"abc", media_type="image/png"), ImageUrl("https://example.com/a.png")):
         denial(run, Driver(script), ["Look", media])
+
+
+def test_thinking_is_scanned_and_dropped_if_it_would_change(govern):
+    response = ModelResponse([ThinkingPart(f"It is {CARD}"), TextPart("Hi.")])
+    agent = Agent(FunctionModel(lambda *_: replace(response)), capabilities=[Governance()])
+    govern(no_cards("post"))
+    denial(agent.run_sync, "Hi")
+    govern(redact("post"))
+    assert agent.run_sync("Hi").response.parts == [TextPart("Hi.")]
