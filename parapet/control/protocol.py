@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, with_config
 from typing_extensions import TypedDict
@@ -24,9 +24,11 @@ Effect = Literal["allow", "deny", "review"]
 _EXACT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 _CHECKED: dict[type, Any] = {str: str, bool: bool, int: Count, list: list[str], dict: dict[str, str]}
 
-Context = with_config(_EXACT)(  # type: ignore[var-annotated]
-    TypedDict("Context", {key: _CHECKED[kind] for key, kind in AUDIT_CONTEXT.items()}, total=False)  # type: ignore[operator]
-)
+if TYPE_CHECKING:
+    Context = dict[str, Any]
+else:
+    _FIELDS = {key: _CHECKED[kind] for key, kind in AUDIT_CONTEXT.items()}
+    Context = with_config(_EXACT)(TypedDict("Context", _FIELDS, total=False))
 
 
 @with_config(_EXACT)
@@ -38,7 +40,7 @@ class Event(TypedDict):
     principal: Text
     action: Literal["model_call", "tool_call", "approve"]
     resource: Text
-    context: Context  # type: ignore[valid-type]
+    context: Context
     decision: Effect
     reason: str
     determining_policies: list[str]

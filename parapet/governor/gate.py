@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,9 +23,11 @@ from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL, Resour
 from parapet.principal import Principal, show_uid
 
 OnDecision = Callable[[Decision, str, Snapshot, str, Mapping[str, Any]], object]
+Sink = Callable[[dict[str, Any]], object]
 
 NO_GOVERNOR = "no policies are configured: call parapet.configure() first"
 NO_PRINCIPAL = "no principal: open governance(), and carry it into a thread with session.bind()"
+TOO_OLD = "the policies are too old: the control plane has not confirmed them within max_age, or they expired"
 
 
 class Gatekeeper:
@@ -38,6 +41,9 @@ class Gatekeeper:
         self.policies = policies
         """Swapped whole by a reload. A call reads it once, so it meets one generation."""
         self.gatherer, self.on_decision = gatherer, on_decision
+        self.sinks: tuple[Sink, ...] = ()
+        self.valid_until: float | None = None
+        """The time, in seconds since 1970, after which every call is denied."""
         self.ledger = ledger or Ledger(gatherer, Holder(Storage(), gatherer))
 
     def check(self, call: Call) -> Decision:
@@ -122,6 +128,8 @@ class Gatekeeper:
             policies, plan, principal = self._plan(call)
             if call.refusal:
                 raise call.refusal
+            if self.valid_until is not None and time.time() > self.valid_until:
+                raise Refusal(TOO_OLD)
             if is_recorded(call, policies, plan):
                 self.gatherer.gather(call, policies, plan.keys - RECORDED_KEYS)
                 return self._settle(call, may_hold)
@@ -203,7 +211,10 @@ class Gatekeeper:
         what = call.plan.target.uid if call.plan else show_uid((resource.type, resource.name))
         record = decision.to_audit_record(principal=who, action=gate.action, resource=what, context=context)
         digest = call.policies.digest if call.policies else ""
-        audit.log("info", "decision", audit.decision_event(record, digest, verdict.names))
+        event = audit.decision_event(record, digest, verdict.names)
+        audit.log("info", "decision", event)
+        if self.sinks:
+            self._emit(event)
         if self.on_decision:
             try:
                 self.on_decision(
@@ -211,6 +222,13 @@ class Gatekeeper:
                 )
             except Exception as error:  # noqa: BLE001 - a callback changes no outcome
                 audit.log("error", "on_decision_failed", {"error": type(error).__name__})
+
+    def _emit(self, event: dict[str, Any]) -> None:
+        for sink in self.sinks:
+            try:
+                sink(event)
+            except Exception as error:  # noqa: BLE001 - a sink changes no outcome
+                audit.log("error", "sink_failed", {"error": type(error).__name__})
 
 
 def _failure(error: Exception) -> Verdict:

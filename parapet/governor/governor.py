@@ -15,7 +15,7 @@ from parapet import audit
 from parapet.decision import Decision
 from parapet.errors import PolicyError
 from parapet.governor import declared, surface
-from parapet.governor.gate import Gatekeeper, OnDecision
+from parapet.governor.gate import Gatekeeper, OnDecision, Sink
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
 from parapet.governor.passage import Ledger
@@ -187,6 +187,13 @@ class Governor:
                 audit.log("error", "policy_reload_failed", {"error": why})
                 raise
             return self.status
+
+    def add_sink(self, sink: Sink) -> None:
+        """Give `sink` each decision's audit event, on the caller's thread. It must not block or change it."""
+        if not callable(sink) or inspect.iscoroutinefunction(sink):
+            raise TypeError("a sink must be a function that is not async")
+        with self._reloading:
+            self._keeper.sinks += (sink,)
 
     def verify(self) -> None:
         """Raise `PolicyError` for names in the policies that nothing declares. Import your tools first."""

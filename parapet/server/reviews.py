@@ -141,6 +141,7 @@ class Inbox:
         gatherer = Gatherer(Scorers(), {}, TIMEOUT)
         holder = Holder(Storage(timeout=TIMEOUT), gatherer, store=store)
         keeper = Gatekeeper(self._bundles.policies(audience), gatherer, None, Ledger(gatherer, holder))
+        keeper.sinks = (self._record,)
         return Reviews(keeper)
 
     def _record(self, event: dict[str, Any]) -> None:

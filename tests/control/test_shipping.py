@@ -8,7 +8,7 @@ from parapet import GovernanceDenied, Principal
 from parapet.control import shipper
 from parapet.server.decisions import Filter
 from tests.control.stand_in import relay
-from tests.support import CARD, PERMIT, eventually
+from tests.support import CARD, PERMIT, audit_events, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +112,13 @@ def test_a_revoked_agent_keeps_its_rules_and_is_told_why(fleet):
     call(governor)
     governor.close()
     assert stored(fleet) == []
+
+
+def test_a_sink_gets_the_logged_event_and_its_failure_changes_nothing(govern, capsys):
+    governor, events = govern(PERMIT), []
+    governor.add_sink(lambda event: 1 / 0)
+    governor.add_sink(events.append)
+    call(governor)
+    logged, failure = audit_events(capsys)
+    assert [{"event": "decision", "level": "info", **event} for event in events] == [logged]
+    assert (failure["event"], failure["error"]) == ("sink_failed", "ZeroDivisionError")
