@@ -83,7 +83,7 @@ class Exact:
             return self.text(str.__str__(value), label)
         for kind, numeral in ((int, int.__repr__), (float, float.__repr__), (Decimal, Decimal.__str__)):
             if isinstance(value, kind):
-                return self.number(numeral(value), label)  # type: ignore[operator]  # Paired with its type.
+                return self.number(numeral(value), label)
         if isinstance(value, bytes | bytearray):
             return self.data(bytes(value), label)
         if isinstance(value, list | tuple | deque | Set):
@@ -115,7 +115,8 @@ class Loose(Exact):
             return ascii(folded)
         return "{}/{}".format(*Decimal(folded).as_integer_ratio())
 
-    number = text
+    def number(self, numeral: str, label: str) -> str:
+        return self.text(numeral, label)
 
     def sequence(self, items: Iterable[str]) -> str:
         return super().sequence(sorted(set(items)))

@@ -42,7 +42,7 @@ class Postgres:
             pool_timeout=seconds,
             hide_parameters=True,
         )
-        sa.event.listen(self._engine, "connect", self._set_limits)
+        sa.event.listen(self._engine, "connect", self._set_up)
 
     def begin(self, writes: bool, deadline: float) -> sa.Connection:
         if self._pid != os.getpid():  # After a fork, the pooled connections are the parent's.
@@ -76,10 +76,12 @@ class Postgres:
     def close(self) -> None:
         self._engine.dispose(close=self._pid == os.getpid())
 
-    def _set_limits(self, connection: Any, _: object) -> None:
+    def _set_up(self, connection: Any, _: object) -> None:
         # The second frees the locks of a client that has frozen.
         for setting in ("statement_timeout", "idle_in_transaction_session_timeout"):
             connection.execute(f"SET {setting} = {self._milliseconds}")
+        # A plan that was cached while a table was small goes on reading all of it as it grows.
+        connection.execute("SET plan_cache_mode = force_custom_plan")
         connection.commit()
 
 

@@ -123,7 +123,7 @@ def _find(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[Review]:
 
 
 def _review(row: sa.Row[Any], now: int) -> Review:
-    status = "expired" if row.status in _OPEN and row.ends <= now else row.status
+    status: Status = "expired" if row.status in _OPEN and row.ends <= now else row.status
     return Review(
         row.id,
         status,

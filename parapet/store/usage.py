@@ -41,7 +41,8 @@ class Account:
     def __init__(self, tx: Transaction, key: str, window_seconds: int) -> None:
         self._tx, self._key, self._window = tx, key, window_seconds * MICROSECONDS
         ends = tx.connection.execute(_ENDS, {"account": key, "since": tx.now - self._window}).first()
-        self._last_at, running, start = ends or (0, "0", None)
+        last_at, running, start = ends or (0, "0", None)
+        self._last_at = int(last_at)
         self._running = Decimal(running)
         self._used = _EXACT.subtract(self._running, Decimal(start or running))
 
