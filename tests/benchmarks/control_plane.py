@@ -18,6 +18,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlencode
 
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
 from parapet import Governor, Principal
 from parapet.control.bundle import sign
 from parapet.control.http import Http
@@ -26,7 +28,8 @@ from parapet.control.link import Link
 from parapet.control.protocol import MAX_BATCH_EVENTS, Receipt
 from parapet.server.plane import ControlPlane
 from tests.support import postgres
-from tests.support.fleet import POLICY, event, new_key, server_process
+from tests.support.console import Visit, beat, hold
+from tests.support.fleet import POLICY, Fleet, event, new_key, server_process
 
 AGENTS, TENANTS, TOOLS, USERS = 10, 10, 20, 10_000
 SERVICE = 'User::"t0/service"'
@@ -102,6 +105,36 @@ def browse(http, tokens):
             print(f"  {name:26}{statistics.median(times):6.0f}{max(times):6.0f}")
 
 
+def console(folder, store, tokens):
+    """Whole pages, with 200 reviews waiting and 1,000 processes running."""
+    with Fleet(Path(folder), store) as fleet:
+        bundle, public = fleet.publish(), Path(folder, "console.pub")
+        public.write_bytes(
+            fleet.signer.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        )
+        names = [f"console-{os.urandom(4).hex()}" for _ in range(50)]
+        for n, name in enumerate(names * 20):
+            fleet.enrol(name, tenant="t0")
+            beat(fleet, name, bundle)
+            if n < 200:
+                hold(fleet, {"order_id": "'A1'", "amount": "249.99"}, who=f"user{n}", tenant="t0", agent=name)
+    pages = {name: f"decisions?{urlencode({'window': '30d', **each})}" for name, each in FILTERS.items()}
+    pages |= {"one year": "decisions?window=1y", "the inbox": "reviews", "the fleet": "fleet"}
+    with server_process(folder, "--store", store, "--public-key", public) as (process, url):
+        for who, token in tokens.items():
+            print(f"the console, seeing {who}: median and worst of 5, and the server's mean CPU, in ms")
+            visit = Visit(url)
+            visit.sign_in(token)
+            for name, page in pages.items():
+                times, cpu = [], cpu_seconds(process)
+                for _ in range(5):
+                    started = time.perf_counter()
+                    assert visit.get(f"/console/{page}").status == 200
+                    times.append((time.perf_counter() - started) * 1000)
+                cpu = (cpu_seconds(process) - cpu) * 1000 / len(times)
+                print(f"  {name:26}{statistics.median(times):6.0f}{max(times):6.0f}{cpu:6.0f}", flush=True)
+
+
 def outage(folder):
     """An allowed tool call, a thousand a second, with no control plane, with one, and after it is killed."""
 
@@ -161,10 +194,13 @@ def main():
             span = timedelta(minutes=5) if args.burst else timedelta(days=29)
             fill([Link(http, key) for key in keys], process, args.rows, span)
         tokens = {
-            "every tenant": plane.operators.issue(Principal("bob"), all_tenants=True),
-            "the largest tenant": plane.operators.issue(Principal("bob", tenant="t0")),
+            "every tenant": plane.operators.issue(
+                Principal("bob", tenant="t0", roles="manager"), all_tenants=True
+            ),
+            "the largest tenant": plane.operators.issue(Principal("bob", tenant="t0", roles="manager")),
         }
         browse(http, tokens)
+        console(folder, store, tokens)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def operator_of(plane: ControlPlane, secret: str) -> Operator | None:
     """None once the session has ended, or its token has expired or been revoked."""
     query = sessions.select().where(sessions.c.secret_hash == _hash(secret), sessions.c.expires > clock.now())
     rows = plane.stores.rows(query)
-    return next((o for o in plane.operators.all() if o.token_id == rows[0].token_id), None) if rows else None
+    return plane.operators.get(rows[0].token_id) if rows else None
 
 
 def end(plane: ControlPlane, secret: str) -> None:
