@@ -72,7 +72,7 @@ class OpenTelemetrySink:
                 timestamp=_nanoseconds(event["timestamp"]),
                 severity_number=severity,
                 severity_text=severity.name,
-                body=copy.deepcopy(event),  # It is exported later, and other sinks are given the same one.
+                body=copy.deepcopy(event),  # A processor may edit it, and other sinks share the original.
                 attributes={**attributes, "log.record.uid": event["event_id"]},
             )
 

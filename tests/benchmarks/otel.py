@@ -1,0 +1,49 @@
+"""What the OpenTelemetry sink adds to an allowed tool call, in CPU time on the caller's thread.
+
+python -m tests.benchmarks.otel
+"""
+
+import contextlib
+import os
+import time
+
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import BatchLogRecordProcessor, InMemoryLogRecordExporter
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from parapet import Governor
+from parapet.audit.otel import OpenTelemetrySink
+from tests.support.fleet import POLICY
+
+CALLS, ROUNDS = 500, 7
+
+
+def microseconds(sink):
+    governor, rounds = Governor(lambda: {"main.cedar": POLICY}, "memory"), []
+    if sink:
+        governor.add_sink(sink)
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+        for _ in range(ROUNDS):
+            started = time.thread_time()
+            for _ in range(CALLS):
+                governor.authorize_tool("refund", {"amount": 5}, principal="alice")
+            rounds.append((time.thread_time() - started) / CALLS * 1e6)
+    return min(rounds)
+
+
+def main():
+    logs, meters = LoggerProvider(), MeterProvider([InMemoryMetricReader()])
+    logs.add_log_record_processor(BatchLogRecordProcessor(InMemoryLogRecordExporter()))
+    sinks = {
+        "no sink": None,
+        "no SDK": OpenTelemetrySink(),
+        "metrics": OpenTelemetrySink(meter_provider=meters),
+        "metrics and logs": OpenTelemetrySink(meter_provider=meters, logger_provider=logs),
+    }
+    for name, sink in sinks.items():
+        print(f"{name:18}{microseconds(sink):6.0f} µs a call, in the best of {ROUNDS} rounds")
+
+
+if __name__ == "__main__":
+    main()
