@@ -79,7 +79,9 @@ FAULTS = {
 @pytest.mark.parametrize("name", [*BAD, *FAULTS])
 def test_a_bad_reply_changes_nothing_and_the_poller_lives_on(server, start, tmp_path, name):
     bad, why = FAULTS[name] if name in FAULTS else (reply(BAD[name][0]()), BAD[name][1])
-    governor = start(poll_interval=0.02, timeout=0.7 if why == "took longer" else 20)
+    governor = start(poll_interval=0.02)
+    if why == "took longer":  # Not from the start, which a busy machine could then fail.
+        governor._links[0].http.timeout = 0.3
     server.on_get = bad
     eventually(lambda: why in (governor.status.last_error or ""))
     status = governor.status
@@ -177,7 +179,7 @@ def test_the_maximum_age_runs_on_across_a_restart(server, start, tmp_path):
 
 
 def test_a_server_cannot_keep_a_bundle_fresh_past_its_expiry(server, start):
-    server.on_get = reply(sealed(expires=(datetime.now(UTC) + timedelta(seconds=2)).isoformat()))
+    server.on_get = reply(sealed(expires=(datetime.now(UTC) + timedelta(seconds=3)).isoformat()))
     strict, lenient = start(poll_interval=0.05, max_age=3600), start(poll_interval=0.05)
     server.on_get = reply(status=304)
     eventually(lambda: not refund(strict).allowed)
