@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_extra("server", "fastapi", "uvicorn", needed_by="parapet serve")
+    require_extra("server", "fastapi", "jinja2", "uvicorn", needed_by="parapet serve")
     import uvicorn
 
     from parapet.server.app import create_app

@@ -159,14 +159,14 @@ class _Query:
             return []
         start, end = self.start_of(min(totals)), self.start_of(max(totals) + 1)
         # A few matches are fetched by series and sorted. Many are soon met by walking back in time.
-        is_few = self._principal is None and sum(map(sum, totals.values())) <= _FEW
-        at = decisions.c.at + 0 if is_few else decisions.c.at  # Adding 0 rules out the index by time.
+        is_few = bool(self._conditions) and self._principal is None and sum(map(sum, totals.values())) <= _FEW
+        order = decisions.c.at + 0 if is_few else decisions.c.at  # With 0 added, no index gives the order.
         keys = (
             sa.select(decisions.c.at, decisions.c.event_id, decisions.c.series)
-            .where(at >= start, at < end, *older)
+            .where(decisions.c.at >= start, decisions.c.at < end, *older)
             .where(*self._matches(decisions.c.series, seek=is_few))
             .where(*([] if self._principal is None else [decisions.c.principal_hash == self._principal]))
-            .order_by(at.desc(), decisions.c.event_id.desc())
+            .order_by(order.desc(), decisions.c.event_id.desc())
             .limit(limit)
             .subquery()
         )
