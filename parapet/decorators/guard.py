@@ -106,23 +106,28 @@ class Guard:
 
 
 class _Marks(list[Guard]):
-    """The guards made for one bare function. A pickle of the function leaves them behind."""
+    """The guards written for one bare function. A pickle of the function leaves them behind."""
+
+    owner: object = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Marks, ()
 
 
 def mark(guard: Guard) -> None:
-    """Note a tool's guard on its bare function, which a framework's decorator may have registered already."""
-    function = guard.function
-    if guard.resource.type == "Tool" and type(function) is types.FunctionType:
+    """Note a tool's guard on the functions under it, since a framework may have registered one already."""
+    function, seen = guard.function, set()
+    while guard.resource.type == "Tool" and type(function) is types.FunctionType and function not in seen:
+        seen.add(function)
         others = [each for each in marked(function) if each.options != guard.options]
-        vars(function)["_parapet_guards"] = _Marks([*others[:1], guard])  # Two show that it is ambiguous.
+        marks = vars(function)["_parapet_guards"] = _Marks([*others[:1], guard])  # Two show an ambiguity.
+        marks.owner, function = function, getattr(function, "__wrapped__", None)
 
 
 def marked(function: Any) -> list[Guard]:
+    marks = getattr(function, "_parapet_guards", None)
     # functools.wraps copies the note to functions that it is not about.
-    return [guard for guard in getattr(function, "_parapet_guards", ()) if guard.function is function]
+    return marks if isinstance(marks, _Marks) and marks.owner is function else []
 
 
 def _underlying(function: Any, resource_type: str) -> Any:

@@ -55,11 +55,8 @@ def _gated(
         direct = _guard_of(function.func if isinstance(function, functools.partial) else function)
         if direct and injected <= guard.hidden:
             return function  # type: ignore[no-any-return]  # A proxy has its function's type.
-        binder, hidden = (
-            (outer := Guard(function, "Tool", **guard.options, injected=injected)).binder,
-            outer.hidden,
-        )
-        function = wrapped(function, lambda *call: handed_over(guard, binder.bind(*call), hidden))
+        outer = Guard(function, "Tool", **guard.options, injected=injected)
+        function = wrapped(function, lambda *call: handed_over(guard, outer.binder.bind(*call), outer.hidden))
     return Governed(Guard(function, "Tool", **guard.options, injected=injected))
 
 
@@ -82,9 +79,7 @@ def _decorator_of(function: Any, name: str) -> tuple[Guard | None, bool]:
         if isinstance(function, functools.partial):
             function = function.func
         else:
-            function = (
-                function.__func__ if inspect.ismethod(function) else getattr(function, "__wrapped__", None)
-            )
+            function = getattr(function, "__func__" if inspect.ismethod(function) else "__wrapped__", None)
     return None, False
 
 

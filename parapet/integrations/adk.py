@@ -18,10 +18,11 @@ from parapet.session.carry import carried
 
 try:
     from google.adk.agents import LlmAgent
-    from google.adk.models import LlmRequest, LlmResponse
+    from google.adk.models.llm_request import LlmRequest
+    from google.adk.models.llm_response import LlmResponse
     from google.adk.plugins import BasePlugin
     from google.adk.runners import Runner
-    from google.adk.tools import FunctionTool
+    from google.adk.tools.function_tool import FunctionTool
     from google.adk.tools.set_model_response_tool import SetModelResponseTool
     from google.genai import types
 
@@ -53,14 +54,14 @@ class GovernedRunner(Runner):
         # First, since a plugin that returns a value keeps the later ones from being called.
         self.plugin_manager.plugins.insert(0, _Plugin(frozenset(names(ungated, "ungated"))))
 
-    def run_async(self, **options: Any) -> AsyncGenerator[Any, None]:  # type: ignore[override]  # Its keywords.
+    def run_async(self, **options: Any) -> AsyncGenerator[Any, None]:
         events: AsyncGenerator[Any, None] = carried(self._events(options), Reentry(current.get()))
         return events
 
-    def run(self, **options: Any) -> Any:  # type: ignore[override]  # Its keywords.
+    def run(self, **options: Any) -> Any:
         return carried(super().run(**options), Reentry(current.get()))
 
-    def run_live(self, **options: Any) -> Any:  # type: ignore[override]  # Its keywords.
+    def run_live(self, **options: Any) -> Any:
         raise CannotGovern("a live session streams to the model and back, past the gates: use run_async()")
 
     async def _events(self, options: dict[str, Any]) -> AsyncGenerator[Any, None]:

@@ -67,7 +67,7 @@ class GovernedAgent(Agent[Any]):
                 f"{type(self.client).__name__} runs no middleware: use a client that is not Raw"
             )
         tools = _Tools()
-        gates = [tools, _Chat(tools, self._ungated)]
+        gates: list[Any] = [tools, _Chat(tools, self._ungated)]
         return super().run(messages, middleware=[*_as_middleware_list(middleware), *gates], **options)
 
     async def _prepare_run_context(self, **options: Any) -> Any:

@@ -198,3 +198,9 @@ def test_a_pickled_tool_still_hides_what_is_injected(govern):
 
     govern(PERMIT + "forbid (principal, action, resource) when { context.injection };")
     assert pickle.loads(cloudpickle.dumps(governed_tool(lookup)))(object(), "A1") == "A1"
+
+
+def test_a_decorator_is_found_above_other_wrappers(govern, refund):
+    govern(NO_MONEY)
+    governed_tool(functools.wraps(refund)(lambda *args: refund(*args)), labels="money")
+    denial(gated(refund, "refund"), "A1")
