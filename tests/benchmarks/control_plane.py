@@ -118,7 +118,9 @@ def console(folder, store, tokens):
             beat(fleet, name, bundle)
             if n < 200:
                 hold(fleet, {"order_id": "'A1'", "amount": "249.99"}, who=f"user{n}", tenant="t0", agent=name)
-    pages = {name: f"decisions?{urlencode({'window': '30d', **each})}" for name, each in FILTERS.items()}
+    rare = {**FILTERS["a rare mix"], "tenant": "t0", "principal": SERVICE}
+    filters = {**FILTERS, "that principal, a rare mix": rare}
+    pages = {name: f"decisions?{urlencode({'window': '30d', **each})}" for name, each in filters.items()}
     pages |= {"one year": "decisions?window=1y", "the inbox": "reviews", "the fleet": "fleet"}
     with server_process(folder, "--store", store, "--public-key", public) as (process, url):
         for who, token in tokens.items():

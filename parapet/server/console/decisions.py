@@ -12,6 +12,7 @@ from parapet.server.console.pages import Page, link, render
 from parapet.server.console.text import uid_parts
 from parapet.server.console.visitors import SignedIn
 from parapet.server.decisions import Filter
+from parapet.server.decisions import Page as Results
 from parapet.server.errors import Rejected
 from parapet.server.operators import Operator
 
@@ -23,6 +24,10 @@ def decisions(request: Request, plane: Plane, visitor: SignedIn, before: str = "
     operator = visitor.operator
     given = {name: value for name in Filter.model_fields if (value := request.query_params.get(name))}
     wanted = _filter(given, operator)
+    chart = draw(plane.decisions.chart(operator, wanted))
+    # A search that finds nothing is the slowest, and the chart has already counted.
+    is_empty = not before and not any(chart.totals.values())
+    page = Results([], None) if is_empty else plane.decisions.search(operator, wanted, before=before or None)
 
     def refined(**changes: str | None) -> str:
         return link("/console/decisions", **{**given, **changes})
@@ -34,8 +39,8 @@ def decisions(request: Request, plane: Plane, visitor: SignedIn, before: str = "
         wanted=wanted,
         refined=refined,
         is_first=not before,
-        page=plane.decisions.search(operator, wanted, before=before or None),
-        chart=draw(plane.decisions.chart(operator, wanted)),
+        page=page,
+        chart=chart,
         choices=plane.decisions.choices(operator),
     )
 
