@@ -41,7 +41,7 @@ class HHEM(ModelBackend):
         threshold: float = 0.5,
     ) -> None:
         super().__init__(model, threshold)
-        self.foundation = foundation and os.fspath(foundation)
+        self.foundation = None if foundation is None else os.fspath(foundation)
 
     def warm(self) -> None:
         """Load the model."""

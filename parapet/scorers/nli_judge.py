@@ -14,10 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from parapet.lazy import load_once
+from parapet.scorers.claims import split_sentences
 from parapet.scorers.entailment import DEFAULT_MODEL, Entailment, load_entailment
 from parapet.scorers.pretrained import LocalJudge, Tokens, sigmoid
 
 HEAD_FILE = Path(__file__).with_name("nli_judge_head.json")
+
+# Several sentences together raise more false alarms than one, and each is also read alone.
+_MARGIN = 0.5
 
 
 class NLIJudge(LocalJudge):
@@ -34,7 +38,8 @@ class NLIJudge(LocalJudge):
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
         model, head = load_entailment(self.model), _load_head(self.model)
         measured = [features(model, part, statement) for statement in violations.values()]
-        return [sigmoid(head.log_odds(each) if head else each[0]) for each in measured]
+        margin = _MARGIN if len(split_sentences(part)) > 1 else 0
+        return [sigmoid(head.log_odds(each) - margin if head else each[0]) for each in measured]
 
 
 class Head(NamedTuple):
