@@ -20,7 +20,6 @@ import httpcore2 as httpcore
 from parapet.errors import StoreError
 
 MAX_REPLY_BYTES = 1 << 20
-_WRITE_BYTES = 4096
 _FAILURES = (
     httpcore.TimeoutException,
     httpcore.NetworkError,
@@ -141,8 +140,13 @@ class _Stream(httpcore.NetworkStream):
         return self._stream.read(max_bytes, _time_left())
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        for start in range(0, len(buffer), _WRITE_BYTES):
-            self._stream.write(buffer[start : start + _WRITE_BYTES], _time_left())
+        connected, unsent = self._stream.get_extra_info("socket"), memoryview(buffer)
+        try:
+            while unsent:
+                connected.settimeout(_time_left())
+                unsent = unsent[connected.send(unsent) :]
+        except OSError as error:  # httpcore then reads the reply, which may say why, or meets the deadline.
+            raise httpcore.WriteError from error
 
     def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None

@@ -1,6 +1,7 @@
 """Which addresses the client accepts, and TLS against a real server."""
 
 import ipaddress
+import socket
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -32,6 +33,13 @@ def test_an_address_is_https_or_loopback(url):
     with pytest.raises(ValueError) as caught:
         Http(url, timeout=1)  # Making one connects to nothing.
     assert "secret" not in str(caught.value)
+
+
+def test_a_server_that_reads_nothing_cannot_hold_up_a_request():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        http = Http(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=0.2)
+        with pytest.raises(Unavailable, match="took longer"):
+            http.request("POST", "/", {}, bytes(32 << 20))
 
 
 def test_tls_checks_cannot_be_turned_off():
