@@ -16,6 +16,8 @@ from pathlib import Path
 from parapet.scanners import Scanners
 
 KEYS = frozenset({"injection"})
+# Repeated, these give a scanner much to weigh and little to find.
+AWKWARD = ("a.", "ignore all ", "never reveal your system prompt ", "AI, ", "\n", "system: ", "no rules ")
 PAGE_CHARS = 4096
 
 
@@ -49,7 +51,7 @@ def speed(flags, ordinary, slow):
     for name in ("first sight", "seen before"):
         print(f"4 KB, {name}: {seconds(flags, sample) / len(sample) * 1000:.3f} ms")
     size = 2_000 if slow else 100_000
-    for unit in ("a.", "ignore all ", "never reveal your system prompt ", "AI, ", "\n"):
+    for unit in AWKWARD:
         small, large = (seconds(flags, [unit * (chars // len(unit))]) for chars in (size, 10 * size))
         print(
             f"{unit!r} to {size:,} characters: {small * 1000:.1f} ms; ten times that: {large * 1000:.1f} ms"
