@@ -33,6 +33,7 @@ def import_app(modules: Sequence[str]) -> App:
         sys.path.insert(0, os.getcwd())
     for module in modules:
         _import(module)
+    gc.unfreeze()  # Servers freeze the heap before they fork, which hides it from get_objects().
     # Tools live in classes, closures and frameworks' registries, so no namespace lists them all.
     guards = {each.resource: each for each in gc.get_objects() if type(each) is Guard and _is_whole(each)}
     backends = governor._default._backends if governor._default else Backends()

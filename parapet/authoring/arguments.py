@@ -16,7 +16,7 @@ from parapet.policy.coverage import Coverage, Group
 from parapet.policy.load import Policies
 from parapet.policy.rule import Rule
 from parapet.policy.uses import How
-from parapet.policy.vocabulary import EACH, Path, Resource, show_path, suggest
+from parapet.policy.vocabulary import EACH, RECORD, Path, Resource, show_path, suggest
 from parapet.principal import show_uid
 
 ABSENT_OK = "may_be_absent"
@@ -26,10 +26,9 @@ Report = Iterator[tuple[str, Problem]]
 
 
 class Arguments:
-    def __init__(self, policies: Policies, app: App) -> None:
-        tools = [resource for resource in app.resources if resource.type == "Tool"]
-        self._policies, self._coverage = policies, Coverage(policies, tools)
-        self._signatures = {tool: Signature(tool, app.guards.get(tool)) for tool in tools}
+    def __init__(self, policies: Policies, app: App, coverage: Coverage) -> None:
+        self._policies, self._coverage = policies, coverage
+        self._signatures = {each: Signature(each, app.guards.get(each)) for each in app.resources}
         self._distinct: dict[object, list[Resource]] = {}
         self._tests: list[tuple[validator.Readings, Rule, pst.Expr, Resource]] = []
 
@@ -75,7 +74,7 @@ class Arguments:
         """One tool for each way in which the group's signatures answer `paths`."""
         if len(group.resources) == 1:
             return list(group.resources)
-        key = (group.resources, paths)
+        key = (id(group.resources), paths)
         if key not in self._distinct:
             tools = reversed(group.resources)
             kinds = {tuple(self._signatures[tool].find(path)[:2] for path in paths): tool for tool in tools}
@@ -90,16 +89,20 @@ class Arguments:
         def trace(absent: Path | None) -> Trace:
             return Trace(rule, self._policies.entities, group.place, _presence(signature, absent))
 
-        usual = trace(None)
+        usual, has_gaps = trace(None), any(each.is_missing for each in found.values())
         for test, always in usual.tests:
             self._tests.append((validator.readings(test, signature), rule, test, tool))
-            for path in filter(is_argument, paths_read(test)):
+            for path in filter(is_argument, paths_read(test)) if has_gaps else ():
                 if signature.find(path).is_missing and path not in nowhere:
                     message = f"{show_path(path)} is missing in {_name(tool)}, so reading it denies the call"
                     hint = f"narrow the scope, or test `{_has(path)}` first"
                     yield ERROR if always else WARNING, rule.problem(message, hint)
+        compared = [
+            use.path for use in group.uses.values if use.how is not How.PRESENT and use.detail is not RECORD
+        ]
+        on_the_way = {path[:end] for path in compared for end in range(len(path) + 1)}
         for path, each in found.items():
-            is_compared = any(use.path == path and use.how is not How.PRESENT for use in group.uses.values)
+            is_compared = path in on_the_way
             if is_compared and each.kinds - {ABSENT} == {UNFIT}:
                 message = f"{show_path(path)} is {UNFIT} in {_name(tool)}"
                 yield (

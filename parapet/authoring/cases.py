@@ -12,7 +12,7 @@ import pydantic
 
 from parapet.authoring.plain_yaml import Document
 from parapet.authoring.rehearsal import BadScenario, Outcome, Rehearsal
-from parapet.authoring.scenario import Case, CaseFile, mistakes
+from parapet.authoring.scenario import Case, CaseFile, Defaults, mistakes
 from parapet.errors import PolicyError, Problem
 from parapet.policy.folder import MAX_BYTES, read_file, walk
 from parapet.policy.rule import Rule
@@ -103,12 +103,11 @@ def _cases_in(document: Document) -> list[tuple[str, int, Case]]:
     data = document.value
     if not isinstance(data, dict):
         raise PolicyError(Problem(document.file, 1, "holds no test case", 'list them under "cases:"'))
-    if "principal" in data and isinstance(data.get("cases"), list):
-        default = {"principal": data["principal"]}
-        data = data | {
-            "cases": [default | case if isinstance(case, dict) else case for case in data["cases"]]
-        }
     try:
+        if "principal" in data and isinstance(listed := data.get("cases"), list):
+            # Validated first, so that a mistake in it is not reported again for each case.
+            default = {"principal": Defaults.model_validate({"principal": data["principal"]}).principal}
+            data = data | {"cases": [default | case if isinstance(case, dict) else case for case in listed]}
         cases = CaseFile.model_validate(data).cases
     except pydantic.ValidationError as invalid:
         found = [

@@ -14,8 +14,10 @@ from parapet.authoring.arguments import Arguments
 from parapet.authoring.finding import ERROR, WARNING, Finding, place
 from parapet.authoring.gaps import gaps
 from parapet.errors import ParapetError, PolicyError, Problem
+from parapet.policy.coverage import Coverage
 from parapet.policy.folder import CHECKS, ENTITIES, Files, survey
 from parapet.policy.load import Backends, Policies, load
+from parapet.policy.terms import CONSTRUCTORS
 from parapet.policy.verify import unknown_names, unknown_roles
 
 # The refusals that would be false if this file were left out.
@@ -76,8 +78,9 @@ def _load(files: Files, backends: Backends, origin: str, refusals: list[Problem]
 
 def _advice(policies: Policies, app: App | None, origin: str) -> Iterator[tuple[str, Problem]]:
     if app:
-        yield from ((ERROR, problem) for problem in unknown_names(policies, app.resources))
-        yield from Arguments(policies, app).problems()
+        coverage = Coverage(policies, app.resources)
+        yield from ((ERROR, problem) for problem in unknown_names(policies, app.resources, coverage))
+        yield from Arguments(policies, app, coverage).problems()
     else:
         yield from ((WARNING, problem) for problem in unknown_roles(policies))
     yield from ((ERROR, problem) for problem in _literals(policies))
@@ -88,6 +91,7 @@ def _literals(policies: Policies) -> Iterator[Problem]:
     written = [
         (rule, text, test)
         for rule in policies.rules
+        if any(constructor in rule.text for constructor in CONSTRUCTORS)
         for clause in rule.policy.clauses
         for text, test in validator.constructed(clause.expr)
     ]

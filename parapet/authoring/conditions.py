@@ -49,6 +49,8 @@ class Trace:
         self.tests.append((expr, always))
         if (assumed := self._assume(expr)) is not None or not self._rule.uses.varies_by_place:
             return assumed
+        if any(map(exact.path_of, operands(expr))):  # No place settles a test on the request's values.
+            return None
         alone = dataclasses.replace(self._rule.policy, clauses=(pst.When(expr),))
         return analyse(alone, self._entities, self._place).truth
 

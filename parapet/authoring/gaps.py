@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from cedarpy import pst
 
@@ -54,16 +56,8 @@ def _groups(coverage: Coverage, rule: Rule, *gates: Gate) -> list[Group]:
 
 
 def _unpermitted(coverage: Coverage, permits: list[Rule]) -> list[Resource]:
-    left = dict.fromkeys(coverage.containers)
-    seen: dict[int, Group] = {}  # Alike policies share one tuple of resources, which is struck off once.
-    for rule in sorted(permits, key=lambda rule: rule.resource is not None):
-        if not left:
-            break
-        for group in _groups(coverage, rule, *_GATES):
-            if seen.setdefault(id(group.resources), group) is group:
-                for resource in group.resources:
-                    left.pop(resource, None)
-    return list(left)
+    permitted = _Scopes().of(group for rule in permits for group in _groups(coverage, rule, *_GATES))
+    return [resource for resource in coverage.containers if resource not in permitted]
 
 
 def _unapprovable(
@@ -76,26 +70,47 @@ def _unapprovable(
         return
     if not reviews or (not app and any(map(_by_label, approvers))):
         return
-    always: set[Resource] = set()
-    sometimes: dict[Resource, list[tuple[Rule, Group]]] = {}
+
+    def approved(permits: Iterable[Rule], label: str) -> Iterator[Group]:
+        for permit in permits:
+            for group in _groups(coverage, permit, APPROVE):
+                if Trace(permit, policies.entities, group.place, _held_by(label)).truth is not False:
+                    yield group
+
+    naming: dict[str, list[Rule]] = defaultdict(list)
     for permit in approvers:
-        for group in _groups(coverage, permit, APPROVE):
-            if not permit.uses.literals((*_HELD_BY, EACH)):
-                always.update(group.resources)
-                continue
-            for resource in group.resources:
-                sometimes.setdefault(resource, []).append((permit, group))
-    for rule in reviews if len(always) < len(coverage.containers) else ():
-        held = (each for group in _groups(coverage, rule, *_GATES) for each in group.resources)
-        for resource in (each for each in held if each not in always):
-            traces = (
-                Trace(permit, policies.entities, group.place, _held_by(rule.label))
-                for permit, group in sometimes.get(resource, ())
-            )
-            if all(trace.truth is False for trace in traces):
-                uid = show_uid((resource.type, resource.name))
-                yield rule.problem(f"nobody may approve this review of {uid}", hint)
-                break
+        for label in permit.uses.literals((*_HELD_BY, EACH)):
+            naming[label].append(permit)
+    # For a review that they do not name, permits all come to the same.
+    general = {permit for permit in approvers if any(approved([permit], ""))}
+    scopes = _Scopes()
+    usually = scopes.of(approved(general, ""))
+    for rule in reviews:
+        own, is_open = naming.get(rule.label, []), usually
+        if not general.isdisjoint(own):
+            is_open = scopes.of(approved(general, rule.label))
+        held = scopes.of(_groups(coverage, rule, *_GATES))
+        if resource := scopes.first_outside(held, is_open, scopes.of(approved(own, rule.label))):
+            uid = show_uid((resource.type, resource.name))
+            yield rule.problem(f"nobody may approve this review of {uid}", hint)
+
+
+class _Scopes:
+    """Sets of resources. Many policies share each one, so it is built and compared once."""
+
+    def __init__(self) -> None:
+        self._sets: dict[frozenset[int], frozenset[Resource]] = {}
+        self.first_outside = functools.cache(self._first_outside)
+
+    def of(self, groups: Iterable[Group]) -> frozenset[Resource]:
+        tuples = {id(group.resources): group.resources for group in groups}
+        if (key := frozenset(tuples)) not in self._sets:
+            self._sets[key] = frozenset(each for resources in tuples.values() for each in resources)
+        return self._sets[key]
+
+    @staticmethod
+    def _first_outside(some: frozenset[Resource], *others: frozenset[Resource]) -> Resource | None:
+        return min((each for each in some if not any(each in other for other in others)), default=None)
 
 
 def _held_by(label: str) -> Assumption:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 import pydantic
 
+from parapet.policy.values import Unfit, typed
 from parapet.policy.vocabulary import suggest
 from parapet.principal import Principal
 
@@ -23,7 +24,10 @@ def _by_id(value: Any) -> Any:
 def _amount(value: Any) -> Decimal:
     if type(value) not in (int, Decimal) or value < 0:
         raise ValueError("what a budget has used is a number, and not a negative one")
-    return Decimal(value)
+    try:
+        return Decimal(typed(value)[1])
+    except Unfit as unfit:
+        raise ValueError(f"what a budget has used {unfit}") from None
 
 
 Name = Annotated[str, pydantic.StringConstraints(min_length=1)]
@@ -45,6 +49,16 @@ class Person(Strict):
     scopes: Names = []
     claims: dict[str, Any] = {}
     groups_known: bool = True
+
+    @pydantic.model_validator(mode="after")
+    def _is_a_principal(self) -> Self:
+        try:
+            self.principal()
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+        except RecursionError:
+            raise ValueError("a claim is nested too deeply") from None
+        return self
 
     def principal(self) -> Principal:
         return Principal(**dict(self))
@@ -137,8 +151,11 @@ class Case(Scenario):
         return self
 
 
-class CaseFile(Strict):
+class Defaults(Strict):
     principal: Who | None = None
+
+
+class CaseFile(Defaults):
     cases: Annotated[list[Case], pydantic.Field(min_length=1)]
 
 

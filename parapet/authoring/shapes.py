@@ -95,7 +95,12 @@ class Signature:
 
     def _at(self, steps: Path) -> list[Shape]:
         if steps not in self._shapes:
-            found = [each for shape in self._at(steps[:-1]) for each in _step(shape, steps[-1])]
+            try:
+                found = [each for shape in self._at(steps[:-1]) for each in _step(shape, steps[-1])]
+            except (
+                NameError
+            ):  # An annotation that is evaluated on demand names what only type checkers import.
+                found = [Shape(UNKNOWN)]
             # Recursive unions would otherwise multiply at each step.
             self._shapes[steps] = found if len(found) <= 10_000 else [Shape(UNKNOWN)]
         return self._shapes[steps]
@@ -170,7 +175,7 @@ def _of_values(values: abc.Iterable[Any]) -> Iterator[Shape]:
         yield from [Shape(STRING, literal=plain)] if isinstance(plain, str) else _shapes(type(plain))
 
 
-def _of_class(cls: type, arguments: tuple[Any, ...]) -> Iterator[Shape]:
+def _of_class(cls: Any, arguments: tuple[Any, ...]) -> Iterator[Shape]:
     if issubclass(cls, enum.Enum):
         yield from _of_values(cls) if len(cls) else [Shape(UNKNOWN)]
     elif kind := next((kind for base, kind in _SCALARS if issubclass(cls, base)), None):

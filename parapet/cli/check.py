@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from parapet.authoring.check import check
 from parapet.authoring.finding import ERROR, WARNING
@@ -18,7 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @errors_as_json
 def run(args: argparse.Namespace) -> int:
-    checked = check(args.folder, args.app, args.transform)
+    gc.disable()  # A large folder is millions of objects, and hardly any of them is garbage.
+    try:
+        checked = check(args.folder, args.app, args.transform)
+    finally:
+        gc.enable()
     errors, warnings = checked.count_of(ERROR), checked.count_of(WARNING)
     if args.json:
         findings = [finding._asdict() for finding in checked.findings]

@@ -22,7 +22,7 @@ from parapet.policy.rule import Rule
 def _value(text: str) -> Any:
     try:
         return json.loads(text, parse_float=Decimal)
-    except (ValueError, RecursionError):
+    except (ValueError, ArithmeticError, RecursionError):
         return text
 
 

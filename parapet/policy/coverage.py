@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from parapet.policy.analysis import Place
@@ -29,28 +30,42 @@ class Coverage:
         self.containers: dict[Resource, frozenset[Uid]] = {}
         self._members: dict[Uid | None, list[Resource]] = defaultdict(list)
         self._alike: dict[tuple[Uid | None, frozenset[Uid]], _Alike] = {}
+        self._at = functools.cache(self._find)
         for resource in sorted(set(resources), key=lambda each: (each.type, each.name, each.parameters)):
             own = [(resource.type, resource.name), *(("Label", label) for label in resource.labels)]
             self.containers[resource] = policies.entities.expand(frozenset(own))
             for container in (None, *self.containers[resource]):
                 self._members[container].append(resource)
+        self._types = {resource.type for resource in self.containers}
 
-    def groups(self, rule: Rule, gates: Iterable[Gate] = (TOOL, RESULT)) -> Iterator[Group]:
-        """The resources in the policy's scope, at those of `gates` where it applies."""
-        for gate in (gate for gate in gates if gate in rule.gates):
-            for resources in self._partition(rule, gate):
-                first = resources[0]
-                if first.type in gate.resource_types and rule.admits(uid := (first.type, first.name)):
-                    place = Place(gate, uid, self.containers[first])
-                    yield Group(resources, place, rule.uses_at(place))
+    def groups(self, rule: Rule, gates: Iterable[Gate] = (TOOL, RESULT)) -> list[Group]:
+        """The resources in the policy's scope, at those of `gates` where it applies.
+
+        Policies that name the same entities share their tuples of resources, so `id()` is a cheap key.
+        """
+        met = (
+            gate for gate in gates if gate in rule.gates and not self._types.isdisjoint(gate.resource_types)
+        )
+        return [group for gate in met for group in self._at(rule, gate)]
+
+    def _find(self, rule: Rule, gate: Gate) -> list[Group]:
+        found = []
+        for resources in self._partition(rule, gate):
+            first = resources[0]
+            if first.type in gate.resource_types and rule.admits(uid := (first.type, first.name)):
+                place = Place(gate, uid, self.containers[first])
+                found.append(Group(resources, place, rule.uses_at(place)))
+        return found
 
     def _partition(self, rule: Rule, gate: Gate) -> _Alike:
         named = frozenset(uid for uid in (rule.resource, *rule.uses.entities) if uid and uid in self._members)
         if (key := (rule.resource, named)) in self._alike:
             return self._alike[key]
         # A policy that its conditions confine to the resources it names need not meet all the others.
-        is_confined = rule.resource is None and all(
-            rule.uses_at(Place(gate, (kind, ""))).truth is False for kind in gate.resource_types
+        is_confined = (
+            bool(named)
+            and rule.resource is None
+            and all(rule.uses_at(Place(gate, (kind, ""))).truth is False for kind in gate.resource_types)
         )
         scopes: Iterable[Uid | None] = sorted(named) if is_confined else [rule.resource]
         alike: dict[object, list[Resource]] = defaultdict(list)

@@ -20,6 +20,7 @@ TOO_DEEP = f"the policy is nested or chained more than {MAX_DEPTH} levels deep"
 TOO_DEEP_HINT = 'write a long chain of alternatives as ["a", "b"].contains(…)'
 
 _MAX_ESTIMATE = 3 * MAX_DEPTH
+_MAX_TESTS = 3
 _BATCH = 100  # Cedar holds the GIL while it builds nodes, so other threads get a turn between batches.
 _STRING_OR_COMMENT = r'"[^"\\]*(?:\\.[^"\\]*)*"?|//[^\n\r]*'
 _TOKEN = re.compile(_STRING_OR_COMMENT + r"|&&|\|\||\b(?:if|has|is)\b|[-+*.!,()\[\]{}]", re.DOTALL)
@@ -175,8 +176,11 @@ class _Bracket:
 
 def _is_too_deep(statement: str) -> bool:
     """Judge by an upper bound on the depth of the tree, without recursion."""
+    tokens = _TOKEN.findall(statement)
+    if len(tokens) < MAX_DEPTH and tokens.count("has") + tokens.count("is") <= _MAX_TESTS:
+        return False
     brackets = [_Bracket()]
-    for token in _TOKEN.findall(statement):
+    for token in tokens:
         current = brackets[-1]
         if token in "([{":
             current.steps += token != "(" or len(brackets) > 1  # Annotations add no depth.
@@ -194,6 +198,6 @@ def _is_too_deep(statement: str) -> bool:
             current.tests += 1  # Cedar copies the operand of these, so nesting them grows exponentially.
         elif token in "-+*.!":
             current.steps += 1
-        if len(brackets) > MAX_DEPTH or current.tests > 3:
+        if len(brackets) > MAX_DEPTH or current.tests > _MAX_TESTS:
             return True
     return sum(bracket.end_expression() for bracket in brackets) > _MAX_ESTIMATE

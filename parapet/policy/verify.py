@@ -19,13 +19,16 @@ _DEFAULTS = (("Model", "model"), ("Answer", "answer"))
 _MAX_COMPARISONS = 100_000  # Past this many pairs of names, further mistakes come without a suggestion.
 
 
-def unknown_names(policies: Policies, declared: Collection[Resource]) -> list[Problem]:
+def unknown_names(
+    policies: Policies, declared: Collection[Resource], coverage: Coverage | None = None
+) -> list[Problem]:
+    """`coverage` is that of `declared`, if the caller has it already."""
     known = _known(policies, declared)
     tools = [resource for resource in declared if resource.type == "Tool"]
     return [
         *_entities(policies, known, (*RESOURCE_TYPES, "Label")),
         *unknown_roles(policies),
-        *_arguments(policies, tools),
+        *_arguments(policies, coverage or Coverage(policies, tools)),
         *_budgets(policies, tools, known["Tool"]),
     ]
 
@@ -75,8 +78,7 @@ def _hinter(known: dict[str, set[str]]) -> Callable[[Uid], str]:
     return hint
 
 
-def _arguments(policies: Policies, tools: list[Resource]) -> Iterator[Problem]:
-    coverage = Coverage(policies, tools)
+def _arguments(policies: Policies, coverage: Coverage) -> Iterator[Problem]:
     for rule in policies.rules:
         if not (read := rule.uses.fields("args")):
             continue

@@ -38,12 +38,17 @@ def cli(capsys, tmp_path, monkeypatch):
 def app(tmp_path, monkeypatch, nothing_declared):
     """Write the module `shop`, for --app."""
     monkeypatch.syspath_prepend(tmp_path)
+    # Hides the tools of earlier tests, as a new process would.
+    gc.freeze()
+    unfreeze = gc.unfreeze
+    monkeypatch.setattr(gc, "unfreeze", lambda: None)
 
     def write(source):
-        (tmp_path / "shop.py").write_text("import parapet\nfrom parapet import *\n" + source, encoding="utf-8")
+        (tmp_path / "shop.py").write_text(
+            "import parapet\nfrom parapet import *\n" + source, encoding="utf-8"
+        )
         return ("--app", "shop")
 
     yield write
-    if module := sys.modules.pop("shop", None):
-        vars(module).clear()
-    gc.collect()
+    sys.modules.pop("shop", None)
+    unfreeze()

@@ -29,6 +29,8 @@ def test_recipe_passes_its_cases_and_leaves_no_policy_untried(recipe, cli, folde
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_recipe_draws_no_warning(recipe, cli, folder, app):
-    app(f"from parapet.testing import ScriptedJudge\nconfigure({str(path := folder(None, RECIPES[recipe]))!r}, judge=ScriptedJudge())")
+    app(
+        f"from parapet.testing import ScriptedJudge\nconfigure({str(path := folder(None, RECIPES[recipe]))!r}, judge=ScriptedJudge())"
+    )
     modules = ["shop"] if "context.judge" in RECIPES[recipe]["policy.cedar"] else []
     assert check(path, modules).findings == []
