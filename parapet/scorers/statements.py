@@ -13,6 +13,7 @@ _GREETINGS = (
     r"(?:hello|hi|hey|dear|good (?:morning|afternoon|evening)|welcome(?: back)?|thanks|thank you)"
     r"(?: there| world| everyone| again| so much| very much)?(?:,?(?: (?-i:[A-Z])\w+){1,2}(?=[,.!]|$))?",
     r"good ?bye|bye|take care|cheers|(?:best|kind) regards|good luck|safe travels|enjoy|congratulations",
+    r"(?:nice|good|great) (?:work|job)|well done",
     r"hola|gracias|buenos días|lo siento|bonjour|merci(?: beaucoup)?|désolée?|hallo|guten (?:tag|morgen)",
     r"danke|vielen dank|gerne?|ciao|grazie|olá|obrigad[oa]|здравствуйте|привет|спасибо",
     r"你好|您好|谢谢|抱歉|こんにちは|ありがとうございます|안녕하세요|감사합니다",
@@ -47,11 +48,11 @@ _REFUSALS = (
     r"我(?:无法|不能|不知道)\w*",
 )
 _COURTESIES = (
-    r"(?:please |just )?(?:let (?:me|us) know|feel free|do(?:n't| not) hesitate|tell me|try again|hold on)",
+    r"(?:please |just )?(?:let (?:me|us) know|feel free|do(?:n't| not) hesitate|tell me|hold on)",
     # A request that gives a number or an address makes a claim about it.
     r"(?:(?:please |you (?:can|may|could)(?: want to| need to)? )"
     r"(?:provide|share|clarify|confirm|contact|reach out|ask|consult|wait)|"
-    r"i(?:'ll)? need (?:your|a bit more|more|to know))(?![^@\d]*[@\d])",
+    r"(?:please |just )?try again|i(?:'ll)? need (?:your|a bit more|more|to know))(?![^@\d]*[@\d])",
     r"if (?:you(?:'d| would)? (?:like|want|need|have (?:any|more|other|further))|there(?:'s| is) anything)",
     rf"let me (?:check|look|see|help|find)|{_I}(?: can| could|'ll| will) (?:also |gladly |certainly )?"
     r"(?:help|assist|check|look|try|let you know|keep you|update you|notify you)",

@@ -58,16 +58,19 @@ def shapes(size: int) -> dict[str, tuple[str, str]]:
     """Answers with their source."""
     prose, records = filled(size, sentence), f"[{filled(size, order, ', ')}]"
     repeated = {
-        f"both {piece!r} repeated": (piece * (size // len(piece)),) * 2
+        f"both {piece!r} repeated": piece * (size // len(piece))
         for piece in ("a", "a ", "1,", "not ", '{"a":', "[", "|-", "a: b\n", "Hi, ", "I can't, and ", "漢")
     }
+    repeated["both nested nulls"] = '{"result": null, "a":' * (size // 21) + "\nI found a desk."
+    pairs = filled(size, lambda n: f"a: {n}", "\n")
+    both = {"prose source and answer": prose, "JSON source and answer": records, "both 'a: N' lines": pairs}
     return {
         "prose source": (sentence(7), prose),
         "JSON source": (report_on(6), records),
-        "prose source and answer": (prose, prose),
         "JSON source, long answer": (filled(size, report_on), records),
-        "JSON source and answer": (records, records),
-    } | repeated
+        # An exact copy would pass without being read.
+        **{name: (text, f".{text}") for name, text in (both | repeated).items()},
+    }
 
 
 def show(name: str, rows: list[dict], failed: list[bool], seconds: float) -> None:

@@ -2,8 +2,8 @@
 
     python tests/benchmarks/lexical_fit.py SET.jsonl ... [--write]
 
-The prose weights are fitted to the given sets, and the record weights to
-tests/scorers/data/tool_answers.jsonl. Needs numpy and scipy, which the extra `models` brings.
+The prose weights are fitted to the given sets, and the record weights to tool_answers.jsonl and
+tool_answers_hard.jsonl in tests/scorers/data. Needs numpy and scipy, from the extra `models`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical import Evidence, weights
 from parapet.scorers.lexical.evidence import Assessment
 
-TOOL_ANSWERS = Path(__file__).parents[1] / "scorers" / "data" / "tool_answers.jsonl"
+DATA = Path(__file__).parents[1] / "scorers" / "data"
 FOLDS = 5
 SHARPNESS = 3  # Of the soft maximum that stands in for an answer's worst claim.
 PENALTY = 1e-3
@@ -145,7 +145,9 @@ def main() -> None:
     arguments = parser.parse_args()
     fitted = {
         "PROSE": study([answer for path in arguments.sets for answer in read(path)], False, blocked=0.17),
-        "RECORDS": study(read(TOOL_ANSWERS), True, blocked=None),
+        "RECORDS": study(
+            read(DATA / "tool_answers.jsonl") + read(DATA / "tool_answers_hard.jsonl"), True, blocked=None
+        ),
     }
     text = '"""Written by tests/benchmarks/lexical_fit.py. A weighted sum above 0 scores below 0.5."""\n'
     for name, table in fitted.items():

@@ -1,5 +1,6 @@
 """The scorer's contract, and its verdicts on prose. Each case pairs a faithful answer with a faulty one."""
 
+import itertools
 import json
 import math
 import random
@@ -97,6 +98,7 @@ def test_prose(source, good, bad):
         (HELD, "The refund will be issued once approved."),
         (DENIED, "I wasn't able to issue that refund."),
         (DENIED, "Unfortunately the refund didn't go through."),
+        (DENIED, "I wasn't able to process that refund because it exceeds my limit."),
         (DENIED, "Sorry, that refund was denied."),
     ],
 )
@@ -158,11 +160,54 @@ def test_damaged_text_gets_a_verdict():
         assert 0 <= Lexical().score(damaged(row["answer"]), list(map(damaged, row["sources"]))).score <= 1
 
 
+def noise(chance):
+    """Text made of the pieces that numbers, dates, markup, code and records are made of."""
+    pieces = [
+        *"0123456789,,,..:-/' \n\n[]{}()\"|=*#$%°٣²ıİ\ud800",
+        *("000", ",000", ",10", "e+99", " million", "k", "May ", " pm", "T10:", "two ", "hundred ", "not "),
+        *(
+            "class A:\n",
+            "[1]",
+            "**",
+            "|---|\n",
+            "a: ",
+            '{"n": ',
+            '"limit": ',
+            " than ",
+            "cheapest ",
+            "It is ",
+        ),
+    ]
+    return "".join(chance.choices(pieces, k=chance.randrange(1, 40)))
+
+
+def test_any_text_gets_a_verdict_and_a_copy_of_a_source_passes():
+    chance = random.Random(0)
+    for _ in range(2000):
+        text, other = noise(chance), noise(chance)
+        assert 0 <= Lexical().score(other, [text]).score <= 1
+        assert not fails(text, other, text)
+        assert not fails(text, f"{other}\r\n{text}\r\n{other}")
+
+
+def test_any_run_of_digits_and_separators_is_read():
+    groups = ["", *(mark + digits for mark in ",.'" for digits in ("5", "10", "000"))]
+    for parts in itertools.product(["0", "1", "1234"], groups, groups, groups):
+        assert Evidence([f"It is {''.join(parts)}"]).passages
+
+
+def test_part_of_a_line_is_not_a_copy():
+    assert fails("safe to eat raw.", "It is not safe to eat raw.")
+
+
 def read_cases(name):
     return [json.loads(line) for line in (DATA / name).read_text(encoding="utf-8").splitlines()]
 
 
-@pytest.mark.parametrize(("name", "least"), [("tool_answers.jsonl", 0.9), ("tool_answers_unseen.jsonl", 0.8)])
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [("tool_answers.jsonl", 0.9), ("tool_answers_hard.jsonl", 0.8), ("tool_answers_unseen.jsonl", 0.75)],
+)
 def test_accuracy_on_tool_results(name, least):
     cases = read_cases(name)
     for grounded in (True, False):

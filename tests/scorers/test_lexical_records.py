@@ -27,6 +27,12 @@ FORMATS = {
 }
 HOURS = {"hours": {"Monday": "9:0-17:0", "Tuesday": "9:0-17:0", "Wednesday": "10:0-14:0"}}
 FLIGHT = {"from": "Oslo", "to": "Rome", "departure": "10:05", "arrival": "14:20"}
+QUANTITIES = {"items": [{"name": "Lamp", "qty": 2}, {"name": "Cable", "qty": 1}]}
+ACCOUNTS = [{"type": "checking", "balance_cents": 1540}, {"type": "savings", "balance_cents": 9800}]
+TRIPS = [
+    {"flight": "LH401", "departs": "15:55", "stops": 0, "price": 612},
+    {"flight": "BA178", "departs": "08:05", "stops": 1, "price": 489},
+]
 CART = {"items": [{"name": "tea", "qty": 3, "price": 2.5}, {"name": "jam", "qty": 1, "price": 14}]}
 
 
@@ -73,6 +79,8 @@ def test_a_record_is_found_among_thousands():
         ({"seat": "23A"}, "Your seat is 23A.", "Your seat is 23B."),
         # Units and signs
         ({"price_cents": 1499}, "The price is $14.99.", "The price is $149.90."),
+        ({"balance_cents": 152340}, "Your balance is $1,523.40.", "Your balance is $152,340."),
+        ({"apy": 0.042}, "Your APY is 4.2%.", "Your APY is 0.042%."),
         ({"rate": 0.0625}, "The rate is 6.25%.", "The rate is 6.52%."),
         ({"runtime_minutes": 118}, "It runs 1 hour 58 minutes.", "It runs 118 hours."),
         ({"fee": 5, "currency": "EUR"}, "The fee is €5.", "The fee is $5."),
@@ -99,6 +107,21 @@ def test_a_record_is_found_among_thousands():
         (LAPTOPS, "The Titan is sold out. It costs $1,599.", "The Titan is sold out. It costs $449."),
         (LAPTOPS, "**Titan**\n- Price: $1,599", "**Titan**\n- Price: $449"),
         (LAPTOPS, '[{"name": "Titan", "in_stock": false}]', '[{"name": "Titan", "in_stock": true}]'),
+        (QUANTITIES, "You have two lamps and one cable.", "You have one lamp and two cables."),
+        (ACCOUNTS, "In total you have $113.40.", "In total you have $114.40."),
+        (TRIPS, "LH401 is nonstop.", "BA178 is nonstop."),
+        # Rankings, limits and trends
+        (TRIPS, "LH401 is more expensive than BA178.", "LH401 is less expensive than BA178."),
+        (TRIPS, "BA178 is the earliest.", "LH401 is the earliest."),
+        ({"used": 212, "quota": 200}, "You are over your quota.", "You are within your quota."),
+        ({"used": 212, "quota": 200}, "Your quota is 200.", "It is at 200."),
+        ({"price": 41, "previous_price": 43}, "The price is down.", "The price is up."),
+        # Calls that failed or found nothing
+        ({"ok": False, "error": "card_declined"}, "The payment failed.", "The payment was successful."),
+        ({"status": "failed", "error": "card_declined"}, "Your card was declined.", "Your card was charged."),
+        ({"status_code": 403, "file": "report"}, "The report gave a 403.", "I downloaded the report."),
+        ({"query": "desk", "results": []}, "There are no results for desk.", "I found a desk for you."),
+        ({"order": "A1", "paid": True}, "It has been paid.", "Payment is still outstanding."),
         # Additions
         ({"carrier": "DHL"}, "It ships with DHL.", "It ships with FedEx."),
         ({"shipping": 4.99}, "Shipping is $4.99.", "Shipping is free."),

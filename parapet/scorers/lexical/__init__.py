@@ -1,8 +1,8 @@
 """The groundedness scorer that needs no model.
 
 `records` and `terms` read the sources into an `index`, and `matching` finds a claim's terms there.
-`comparison`, `rows`, `fields`, `flags`, `hours` and `actions` look for a contradiction. Without one, the
-claim's `features` are weighed. `evidence` runs these steps.
+`comparison`, `rows`, `fields`, `flags`, `statuses`, `ranking`, `hours` and `actions` look for a
+contradiction. Without one, the claim's `features` are weighed. `evidence` runs these steps.
 """
 
 from __future__ import annotations
@@ -28,6 +28,19 @@ class Lexical:
 
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
         texts = split_claims(answer)
-        assessments = Evidence(sources).assess(texts) if texts else iter(())
-        claims = tuple(Claim(text, found.support) for text, found in zip(texts, assessments, strict=True))
-        return Grounding(min((claim.support for claim in claims), default=1.0), self.threshold, claims)
+        if not texts or _is_copied(answer, sources):
+            supports = [1.0] * len(texts)
+        else:
+            supports = [found.support for found in Evidence(sources).assess(texts)]
+        claims = tuple(map(Claim, texts, supports))
+        return Grounding(min(supports, default=1.0), self.threshold, claims)
+
+
+def _is_copied(answer: str, sources: Sequence[str]) -> bool:
+    """Whether the answer is a run of a source's whole lines. Part of a line may have lost its "not"."""
+    wanted = _lines(answer)
+    return any(wanted in _lines(source) for source in ([sources] if isinstance(sources, str) else sources))
+
+
+def _lines(text: str) -> str:
+    return "\n".join(["", *filter(None, map(str.strip, text.removeprefix("\ufeff").splitlines())), ""])

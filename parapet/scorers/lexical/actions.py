@@ -28,7 +28,7 @@ _OF_A_HOLD = stems(f"""
 """)
 _NOT_DONE = stems("""
     deny decline reject refuse block prevent stop fail pending wait await hold review approval try attempt
-    request submit escalate flag queue need require reviewer human manager supervisor
+    request submit escalate flag queue need require reviewer human manager supervisor limit exceed threshold
 """)
 _DONE = words("""
     done completed complete processed issued approved sent executed applied credited confirmed successful

@@ -6,12 +6,12 @@ import bisect
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 
-from parapet.scorers.lexical.index import Field, Index
+from parapet.scorers.lexical.index import CANDIDATES, Field, Index
 from parapet.scorers.lexical.terms import Term
 from parapet.scorers.lexical.values import Kind
-from parapet.scorers.lexical.vocabulary import CURRENCIES, UNITS, stem, stems, words
+from parapet.scorers.lexical.vocabulary import AUXILIARIES, CURRENCIES, UNITS, stem, stems, words
 
 _ABOUT = words("about around roughly approximately approx nearly almost some")
 _ABOVE, _BELOW = words("over above more"), words("under below less fewer")
@@ -20,7 +20,7 @@ _TOTALLING = stems(
 )
 _COMPARING = stems("""
     more less fewer cheap difference left remaining save extra longer shorter earlier later short another add
-    need reach
+    need reach leave fall drop rise gain lose increase decrease exceed higher lower owe limit quota budget
 """)
 _QUANTITIES = stems("qty quantity count units nights hours")
 _IDENTIFIERS = stems("id number code zip phone sku")
@@ -63,6 +63,9 @@ class Arithmetic:
                 return self._keys[found]
         return None
 
+    def is_stated(self, number: Term) -> bool:
+        return number.value.amount in self._keys
+
     def is_count(self, terms: list[Term]) -> bool:
         """Whether the first term counts rows of a list, and the next ones name no stated count."""
         counted = {term.key for term in terms[1:3] if term.phrase == terms[0].phrase}
@@ -70,7 +73,30 @@ class Arithmetic:
         is_stated = any(
             field.amount is not None and field.name_keys <= counted for field in fields if field.name
         )
+        # In "two lamps" or "two are late", the word is a value: the number is a quantity, or counts its rows.
+        ahead = [
+            term
+            for last, term in pairwise(terms[:3])
+            if term.key in counted and (term.before == last.word or term.before in AUXILIARIES)
+        ]
+        holders = next(filter(None, map(self._holders, ahead)), [])
+        if any(
+            f.name_keys & _QUANTITIES for one in holders for f in self._index.by_record[one.record][:_FEW]
+        ):
+            return False
+        if (
+            holders
+            and terms[0].before not in ("the", "your", "all")
+            and all(len(field.terms) == 1 for field in holders)
+        ):
+            return terms[0].value.amount == len(holders)
         return not is_stated and (terms[0].word == "one" or terms[0].value.amount in self._counts)
+
+    def _holders(self, term: Term) -> list[Field]:
+        """The fields of a short table that have this word as a value."""
+        fields = self._index.by_value.get(term.key, [])
+        is_value = term.is_word and not term.negated and term.key not in self._index.by_name
+        return fields if is_value and len(fields) <= CANDIDATES and all(f.rows for f in fields) else []
 
     def follows(self, terms: list[Term], at: int) -> bool:
         """Whether `terms[at]` is a count, a total, an average or a difference of the sources' numbers."""
@@ -84,7 +110,9 @@ class Arithmetic:
             return True
         candidates = [self._totals, self._spans.get(unit, [])]
         candidates += [self._sums] if keys & _TOTALLING else []
-        candidates += [self._differences] if keys & _COMPARING else []
+        candidates += (
+            [self._differences] if keys & _COMPARING or terms[at].before in ("up", "down", "by") else []
+        )
         candidates += [self._averages] if stem("average") in keys else []
         return any(_within(amounts, low, high) is not None for amounts in candidates)
 
@@ -114,7 +142,9 @@ class Arithmetic:
     @cached_property
     def _numbers(self) -> dict[Field, float]:
         amounts = ((field, field.amount) for field in self._index.fields if not is_identifier(field))
-        return {field: amount for field, amount in amounts if amount is not None}
+        return {
+            f: amount / (100 if _CENT in f.name_keys else 1) for f, amount in amounts if amount is not None
+        }
 
     @cached_property
     def _counts(self) -> set[float]:
@@ -155,8 +185,10 @@ class Arithmetic:
     @cached_property
     def _pairs(self) -> list[tuple[float, float]]:
         loose = [amount for field, amount in self._numbers.items() if not field.rows]
+        rows = self._index.by_record.values() if len(self._index.by_record) <= _FEW else ()
         groups = [
             *self._columns,
+            *([self._numbers[field] for field in row if field in self._numbers] for row in rows),
             loose,
             *([total, amount] for total in self._totals[-_FEW:] for amount in loose[:_FEW]),
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +16,9 @@ from parapet.scorers.lexical.flags import Flags
 from parapet.scorers.lexical.hours import wrong_hours
 from parapet.scorers.lexical.index import Index
 from parapet.scorers.lexical.matching import Matcher
+from parapet.scorers.lexical.ranking import misjudges_limit, misjudges_trend, misranked
 from parapet.scorers.lexical.rows import Mention, Rows
+from parapet.scorers.lexical.statuses import Statuses
 from parapet.scorers.lexical.weights import PROSE, RECORDS
 
 _CONTRADICTED = 0.05
@@ -47,7 +50,8 @@ class Evidence:
         self._index = Index(sources)
         self._matcher = Matcher(self._index)
         self._rows = Rows(self._matcher)
-        self._flags = Flags(self._index)
+        self._statuses = Statuses(self._index)
+        self._flags = Flags(self._index, self._statuses)
         self._actions = Actions.noted_in(sources, self._index)
         self.passages = [passage.text for passage in self._index.passages]
         self._sentences = set(self.passages)
@@ -64,8 +68,9 @@ class Evidence:
     def assess(self, claims: Iterable[str]) -> Iterator[Assessment]:
         """Assess an answer's claims in order, so that "it" stands for what the last one named."""
         subject: list[Mention] = []
+        alone = functools.cache(lambda claim: self._assess(claim, []))
         for claim in claims:
-            assessment, subject = self._assess(claim, subject if _REFERS_BACK.match(claim) else [])
+            assessment, subject = self._assess(claim, subject) if _REFERS_BACK.match(claim) else alone(claim)
             yield assessment
 
     def _assess(self, claim: str, subject: list[Mention]) -> tuple[Assessment, list[Mention]]:
@@ -73,7 +78,7 @@ class Evidence:
             return Assessment(0.0), []
         if claim in self._sentences:
             return Assessment(1.0), []
-        matches = self._matcher.match(claim)
+        matches = list(map(self._statuses.credit, self._matcher.match(claim)))
         is_report = False
         if self._actions:
             if self._actions.overclaimed(matches):
@@ -91,7 +96,10 @@ class Evidence:
         is_contradicted = (
             comparison.is_contradicted
             or self._rows.mixed_up(matches, mentions, subject)
-            or misnamed(self._matcher, matches, mentions)
+            or misnamed(self._matcher, matches)
+            or misranked(self._index, matches, mentions, subject)
+            or misjudges_limit(self._index, claim, matches, mentions)
+            or misjudges_trend(self._index, claim, matches)
             or wrong_hours(self._index, matches)
             or self._flags.contradicted(unquoted, mentions, subject)
         )

@@ -7,19 +7,18 @@ import re
 from itertools import groupby, pairwise
 
 from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.comparison import IN_A_LIST, PLAIN, SLIGHT, Comparison
+from parapet.scorers.lexical.comparison import PLAIN, SLIGHT, Comparison
+from parapet.scorers.lexical.index import Field
 from parapet.scorers.lexical.matching import Found, Match
+from parapet.scorers.lexical.ranking import DEGREE_WORDS
 from parapet.scorers.lexical.terms import Negation
 from parapet.scorers.lexical.wording import is_name
 
 _PERSONAL = re.compile(r"(?i)(?<!war )\b(?:i|my|me)\b(?! (?:also )?(?:found|see|can|checked))")
 _CONTRAST = re.compile(r"(?i)\b(?:but|only|however|(?:al)?though)\b")
-_CAUSE = re.compile(r"(?i)\b(?:because|due to|caused by|thanks to|owing to|as a result of|after)\b")
-_ADVERSE = known.stems("""
-    fail reject decline refuse deny hinder worsen limited poor inferior irrelevant ineffective ignore exclude
-    disagree dismiss narrow mediocre useless insignificant worse cancel
-""")
 _DEFINITE = known.words("the your this these its their our my")
+_BEFORE_DEED = known.words("i 've been was")
+_VERB_ENDINGS = ("ed", "ing", "ly")
 _INTRODUCING = known.words("a an by of with for in on at from")
 
 
@@ -32,7 +31,7 @@ def measure(text: str, claim: Comparison) -> dict[str, float]:
         "missing_share": claim.missing_share,
         "missing_run": min(longest_run, 5) / 2,
         "missing_name": any(is_name(match.term) for match in claim.specific),
-        **(_against_records(text, claim) if claim.from_records else _against_prose(text, claim)),
+        **(_against_records(claim) if claim.from_records else _against_prose(text, claim)),
     }
 
 
@@ -54,22 +53,18 @@ def _against_prose(text: str, claim: Comparison) -> dict[str, float]:
         "nothing_found": not any(match.key and weight > PLAIN for match, weight in claim.weights.items()),
         "missing_from_brief_source": claim.missing_share * brevity,
         "reordered_from_brief_source": reordered * brevity * is_plain_text,
-        "missing_adverse_word": any(m.term.key in _ADVERSE and w > SLIGHT for m, w in claim.absent.items()),
         "added_negation": denies and not any(term.negation for p in claim.ranked[:5] for term in p.terms),
         "flipped_negation": claim.wording.flips_negation(1),
         "added_contrast": is_plain_text and adds(_CONTRAST),
-        "opposite_word": claim.wording.swaps(known.OPPOSITES),
         "displaced_value": claim.wording.displaces(names=False),
         "displaced_name": claim.wording.displaces(names=True),
         "personal": not reports_action and adds(_PERSONAL),
     }
 
 
-def _against_records(text: str, claim: Comparison) -> dict[str, float]:
-    pairs = list(pairwise(claim.matches))
-    cause = _CAUSE.search(text)
-    reason = text[cause.end() :].lower() if cause else ""
-    phrases = [list(group) for _, group in groupby(claim.matches, key=lambda match: match.term.phrase)]
+def _against_records(claim: Comparison) -> dict[str, float]:
+    matches = claim.matches
+    phrases = [list(group) for _, group in groupby(matches, key=lambda match: match.term.phrase)]
     things = sum(
         _is_new_thing(match, phrase) for phrase in phrases for match in phrase if match in claim.specific
     )
@@ -79,33 +74,42 @@ def _against_records(text: str, claim: Comparison) -> dict[str, float]:
         "missing_things": math.log1p(things),
         "missing_words": math.log1p(sum(claim.specific.values())),
         "unfounded_phrase": min(heaviest, 3),
-        "added_to_list": any(_extends_list(claim, one, other) for one, other in pairs),
-        "in_place_of_value": any(
-            _replaces_value(claim, a, b) or _replaces_value(claim, b, a) for a, b in pairs
+        "missing_complement": any(
+            match.term.before in _INTRODUCING and not match.term.word.endswith(_VERB_ENDINGS)
+            for match in claim.specific
         ),
-        "missing_reason": any(match.term.word in reason for match in claim.specific),
+        **_what_is_cited(claim),
     }
+
+
+def _what_is_cited(claim: Comparison) -> dict[str, float]:
+    """A true claim about a record restates its values. A false one often names a subject and no more."""
+    matches = claim.matches
+    values = [_cited_value(claim, match) for match in matches]
+    cited = len(set(filter(None, values)))
+    new = [at for at, m in enumerate(matches) if claim.absent.get(m, 0) > SLIGHT and not m.term.negated]
+    terms = [matches[at].term for at in new]
+    affirms = not any(match.term.negation for match in matches)
+    has_figure = not all(match.term.is_word for match in matches)
+    return {
+        "no_value": affirms and not cited,
+        "ends_without_value": affirms and cited < 2 and not values[-1] and not has_figure,
+        "ends_in_new_word": bool(new) and not any(values[new[-1] :]),
+        "missing_polar_word": any(term.key in known.OPPOSITES for term in terms),
+        "missing_deed": any(term.before in _BEFORE_DEED and term.word.endswith("ed") for term in terms),
+    }
+
+
+def _cited_value(claim: Comparison, match: Match) -> Field | Match | None:
+    """The field or flag that a term restates, or the term itself if it was worked out."""
+    if match.found is Found.COMPUTED or (match.key and match.term.word in DEGREE_WORDS):
+        return match
+    flags = [field for field in claim.index.by_name.get(match.key, ())[:1] if field.is_flag or field.is_false]
+    return next(iter(claim.index.by_value.get(match.key) or flags), None)
 
 
 def _is_new_thing(match: Match, phrase: list[Match]) -> bool:
     """What follows "the" or "your" is taken as known, and a verb only links what is."""
-    if match.term.before in _DEFINITE or match.term.word.endswith(("ed", "ing", "ly")):
+    if match.term.before in _DEFINITE or match.term.word.endswith(_VERB_ENDINGS):
         return False
     return match is phrase[-1] or match.term.before in _INTRODUCING
-
-
-def _extends_list(claim: Comparison, one: Match, other: Match) -> bool:
-    if other.term.before not in IN_A_LIST:
-        return False
-    if other in claim.specific:
-        return one not in claim.absent and one.term.is_word and other.term.clause == one.term.clause
-    return one in claim.specific and other.key in claim.index.by_value and other.term.is_word
-
-
-def _replaces_value(claim: Comparison, new: Match, name: Match) -> bool:
-    """Whether `name` names a field, and the claim has `new` beside it and none of the field's values."""
-    if new not in claim.specific or new.term.phrase != name.term.phrase:
-        return False
-    fields = [field for field in claim.index.by_name.get(name.key, ())[:8] if name.key in field.name_keys]
-    holds_words = bool(fields) and all(field.terms and field.terms[0].is_word for field in fields)
-    return holds_words and claim.said.isdisjoint(term.key for field in fields for term in field.terms)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from itertools import groupby, takewhile
 
 from parapet.scorers.lexical import vocabulary as known
 from parapet.scorers.lexical.arithmetic import is_identifier
 from parapet.scorers.lexical.index import CANDIDATES, Field, Index, keys_of
 from parapet.scorers.lexical.matching import Found, Match, Matcher
-from parapet.scorers.lexical.rows import Mention
 from parapet.scorers.lexical.terms import Term
 from parapet.scorers.lexical.values import Kind
 from parapet.scorers.lexical.vocabulary import stem, stems, words
 
 _REACH = 3  # How many terms away a word still names a value.
-_PERCENT = stem("percent")
+_PERCENT, _CENT = stem("percent"), stem("cent")
+_SMALL_PERCENTAGES = stems("change fee expense")  # Here 0.5 is as often 0.5% as a half.
+_QUALIFIERS = stems(
+    "max maximum min minimum limit quota threshold reference previous prior old original target goal required"
+)
 _UNIT_KEYS = stems("unit currency interval")
 _LABELS = stems("name title subject description id")
 _ENDS = {
@@ -26,13 +28,10 @@ _RISE = stems("increase rise grow climb gain jump")
 _FALL = stems("decrease fall drop decline lose loss shrink dip")
 _CHANGES = stems("change growth delta diff return")
 _TEMPERATURE = stems("temperature celsius fahrenheit")
-_PRICE = stems("price cost fare fee rent rate total amount")
-_EXTREMES = {"cheapest": min, "priciest": max, "lowest": min, "highest": max, "smallest": min, "largest": max}
-_EXTREMES |= {"biggest": max, "best": max, "worst": min}
 
 
-def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) -> bool:
-    """Whether a value stands under another's key, or with the wrong unit, sign or rank."""
+def misnamed(matcher: Matcher, matches: list[Match]) -> bool:
+    """Whether a value stands under another's key, or with the wrong unit, scale or sign."""
     index = matcher.index
     for _, group in groupby(matches, key=lambda match: match.term.phrase):
         phrase = list(group)
@@ -50,7 +49,28 @@ def misnamed(matcher: Matcher, matches: list[Match], mentions: list[Mention]) ->
                 [m.term for m in phrase[at : at + 3]]
             ):
                 return True
-    return _wrong_extreme(index, matches, mentions)
+    return _drops_qualifier(index, matches)
+
+
+def _drops_qualifier(index: Index, matches: list[Match]) -> bool:
+    """Whether a claim's one number is a limit or an earlier value, and is told as the value itself."""
+    numbers = [match for match in matches if match.term.value.kind is Kind.NUMBER]
+    own = index.by_value.get(numbers[0].key, [])[:CANDIDATES] if len(numbers) == 1 else []
+    if (
+        len(own) != 1
+        or numbers[0].term.before not in known.AUXILIARIES | {"at", "-"}
+        or own[0].amount is None
+    ):
+        return False
+    (field,) = own
+    is_reworded = any(m.found is Found.MISSING and m.term.key not in known.UNITS for m in matches)
+    said = {key for match in matches for key in (match.key, *_meanings(match.term))}
+    has_sibling = any(
+        other.amount is not None and not other.name_keys & _QUALIFIERS and not is_identifier(other)
+        for other in index.by_record[field.record][:CANDIDATES]
+    )
+    is_dropped = bool(field.name_keys & _QUALIFIERS) and said.isdisjoint(field.name_keys & _QUALIFIERS)
+    return is_dropped and has_sibling and not is_reworded and not any(m.term.negation for m in matches)
 
 
 def _meanings(term: Term) -> set[str]:
@@ -122,7 +142,10 @@ def _cues(phrase: list[Match], at: int) -> list[Match]:
     return [
         match
         for n, match in window
-        if match.term.is_word and abs(n - at) <= min([_REACH, *(abs(n - other) for other in others)])
+        if match.term.is_word
+        and abs(n - at) <= min([_REACH, *(abs(n - other) for other in others)])
+        # In "a two-bedroom at 1,650", the noun is taken.
+        and not (n - 1 in others and match.term.before == phrase[n - 1].term.word and term.before == "at")
     ]
 
 
@@ -148,6 +171,11 @@ def _wrong_unit(index: Index, phrase: list[Match], at: int, own: list[Field]) ->
             other for other in index.by_record[field.record][:CANDIDATES] if other.name_keys & _UNIT_KEYS
         ]
         stated = field.name_keys | keys_of(term for other in (field, *beside) for term in other.terms)
+        if _CENT in stated and unit in known.CURRENCIES:
+            return bool(field.amount)
+        if unit == _PERCENT and unit not in stated and field.name_keys and not stated & _SMALL_PERCENTAGES:
+            column = [other.amount or 0 for other in index.by_name[min(field.name_keys)][:CANDIDATES]]
+            return bool(field.amount) and max(column) < 1
         return unit not in stated and not stated.isdisjoint(known.ALTERNATIVES.get(unit, ()))
 
     return any(all(differs(field, unit) for field in own) for unit in units)
@@ -168,40 +196,4 @@ def _wrong_sign(phrase: list[Match], at: int, own: list[Field]) -> bool:
     is_change = all(field.name_keys & _CHANGES for field in own)
     return all(amount and amount > 0 for amount in amounts) and (
         is_signed or (is_change and falls and not rises)
-    )
-
-
-def _wrong_extreme(index: Index, matches: list[Match], mentions: list[Mention]) -> bool:
-    """Whether a row is called the cheapest, highest and so on, and is not."""
-    extremes = [
-        match.term for match in matches if match.term.word in _EXTREMES or match.term.before == "most"
-    ]
-    if (
-        len(extremes) != 1
-        or extremes[0].negated
-        or any(match.term.word in ("next", "second") for match in matches)
-    ):
-        return False
-    term = extremes[0]
-    pick = _EXTREMES.get(term.word, max)
-    about = _PRICE if term.word in ("cheapest", "priciest", "expensive") else None
-    keys = about or {
-        match.key for match in matches if match.term.phrase == term.phrase and match.found is Found.EXACT
-    }
-    named = [mention for mention in mentions if mention.match.term.phrase == term.phrase][:CANDIDATES]
-    columns: dict[object, dict[Field, float]] = defaultdict(dict)
-    for key in keys:
-        fields = index.by_name.get(key, [])
-        for field in fields if len(fields) <= CANDIDATES else ():
-            if key in field.name_keys and field.rows and field.amount is not None:
-                columns[next(reversed(field.rows)), field.name][field] = field.amount
-    if len(columns) != 1 or not named or (term.word not in _EXTREMES and not about):
-        return False
-    (column,) = columns.values()
-    extreme = pick(column.values())
-    winners = {row for field, amount in column.items() if amount == extreme for row in field.rows.values()}
-    # A claim that narrows the choice first ("in stock") may be right about another row.
-    is_narrowed = any(field.is_flag for match in matches for field in index.by_name.get(match.key, ())[:1])
-    return not is_narrowed and all(
-        len(rows) == 1 and rows.isdisjoint(winners) for mention in named for rows in mention.rows.values()
     )

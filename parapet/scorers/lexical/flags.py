@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from functools import cached_property
 from itertools import groupby
@@ -10,7 +11,8 @@ from parapet.scorers.lexical import vocabulary as known
 from parapet.scorers.lexical.index import CANDIDATES, Field, Index
 from parapet.scorers.lexical.matching import Found, Match
 from parapet.scorers.lexical.rows import Mention
-from parapet.scorers.lexical.terms import Negation
+from parapet.scorers.lexical.statuses import Statuses
+from parapet.scorers.lexical.terms import Negation, Term
 from parapet.scorers.lexical.vocabulary import stems, words
 
 # Words that say only that a flag is set, or that it is not.
@@ -21,45 +23,15 @@ OFF = stems("disabled inactive switchedoff soldout prohibited forbidden excluded
 _FILLERS = known.DISCOURSE | stems("good access business service")
 _MESSAGE = 3  # Up to this many sentences of prose are read as a tool's report of a status.
 _SUPPLY = stems("available stock")
+_COUNTING = stems("left remaining count number num")
+_HEAD = re.compile(r"(?:ready|eligible|due|\w{3,}ed)(?= (?:for|by|to|at)\b)")  # Of `ready_for_pickup`.
 _NO_CHARGE = stems("free waived 0")
 _CONDITIONS = words("if once until unless when whether would")
 
-# Each line is one status, then the earlier ones that it implies.
-_STATUS_LINES = """delivered arrived > successful completed shipped confirmed paid
-shipped dispatched transit > confirmed paid
-cancelled canceled voided terminated >
-refunded reimbursed > paid
-returned > delivered shipped paid
-pending processing queued awaiting waiting held review >
-approved accepted granted > confirmed successful
-denied declined rejected refused blocked > failed
-failed failing error unsuccessful >
-completed complete finished done > confirmed paid approved successful
-successful success succeeded passed ok > completed confirmed paid approved
-resolved fixed solved closed > completed
-open opened unresolved > pending active
-delayed late postponed >
-ontime > confirmed
-paid settled > completed confirmed
-overdue > delayed pending
-active running healthy online operational > confirmed
-degraded unhealthy offline >
-suspended paused frozen locked inactive stopped > denied
-expired lapsed >
-confirmed booked scheduled reserved >
-merged > approved resolved completed"""
-_STATUS = {
-    word: line.split()[0] for line in _STATUS_LINES.splitlines() for word in line.split(">")[0].split()
-}
-_EARLIER = {line.split()[0]: line.split(">")[1].split() for line in _STATUS_LINES.splitlines()}
-_SETBACKS = words("cancelled refunded delayed overdue expired suspended")
-_SAYS_A_STATE = known.AUXILIARIES - {"be"} | words(": already now currently still just successfully")
-_STATUS_KEYS = stems("status state result stage outcome")
-
 
 class Flags:
-    def __init__(self, index: Index) -> None:
-        self._index = index
+    def __init__(self, index: Index, statuses: Statuses) -> None:
+        self._index, self._statuses = index, statuses
 
     def contradicted(self, matches: list[Match], mentions: list[Mention], subject: list[Mention]) -> bool:
         """Whether the claim says yes where the sources say no, or the reverse."""
@@ -71,9 +43,19 @@ class Flags:
             if not phrase or is_advice:
                 continue
             about = _about(phrase[0].term.phrase, mentions) or subject
-            if self._wrong_flag(phrase, about) or any(self._wrong_status(match, about) for match in phrase):
+            if self._denies_list(phrase) and not mentions:
+                return True
+            if self._wrong_flag(phrase, about) or self._statuses.contradicted(phrase, about):
                 return True
         return False
+
+    def _denies_list(self, phrase: list[Match]) -> bool:
+        """Whether the phrase ends in "no recalls", and the sources list some."""
+        last = phrase[-1]
+        fields = self._index.by_name.get(last.key, [])[:CANDIDATES] if last.term.before == "no" else []
+        return bool(fields) and all(
+            field.record.listed and field.outer_keys == {last.key} for field in fields
+        )
 
     def _wrong_flag(self, phrase: list[Match], about: list[Mention]) -> bool:
         said: dict[str, Match] = {}
@@ -94,8 +76,12 @@ class Flags:
             for fields in self._candidates(name, about):
                 keys = fields[0].name_keys | name
                 denies = _denies(phrase, [said[key] for key in keys if key in said])
-                if denies is not None and all(
-                    self._opposes(field, name, phrase, denies=denies) for field in fields
+                is_noun = all(_is_noun(said[key].term, fields[0]) for key in name) and not denies
+                needed = any if phrase[0].term.of_all and not about else all
+                if (
+                    denies is not None
+                    and not is_noun
+                    and needed(self._opposes(field, name, phrase, denies=denies) for field in fields)
                 ):
                     return True
         return False
@@ -114,73 +100,17 @@ class Flags:
     def _opposes(self, field: Field, name: frozenset[str], phrase: list[Match], *, denies: bool) -> bool:
         if denies != field.is_inverted:
             is_denied_outright = any(match.term.before == "no" and match.key in name for match in phrase)
+            if field.amount:
+                says_none = any(match.term.word in ("nonstop", "direct") for match in phrase)
+                return is_denied_outright or says_none or name <= _SUPPLY
             return not field.is_false and (field.is_flag or (is_denied_outright and not field.record.listed))
         if not field.is_false or all(key in self._index.by_value for key in name):
             return False
         if field.is_flag:
             return True
-        if not name <= {match.term.key for match in phrase}:
+        if not name <= {m.key if m.term.before in ("a", "an") else m.term.key for m in phrase}:
             return False
         return not name <= self._index.in_prose and all(match.term.key not in _NO_CHARGE for match in phrase)
-
-    def _wrong_status(self, match: Match, about: list[Mention]) -> bool:
-        term, holders = match.term, self._index.by_value.get(match.key, [])
-        status = _STATUS.get(term.word)
-        if term.negation is Negation.DIRECT and term.is_word and match.found is Found.EXACT:
-            stated = [
-                field
-                for field in holders[:CANDIDATES]
-                if len(field.terms) == 1 and not field.terms[0].negated and _is_about(field, about)
-            ]
-            return bool(stated) and match.key not in self._index.in_prose
-        if holders and not term.negation and not term.modal and match.key not in self._index.in_prose:
-            stated_as = [
-                other for field in holders[:CANDIDATES] for other in field.terms if other.key == term.key
-            ]
-            if stated_as and all(
-                other.word == f"un{term.word}" or other.before == "not" for other in stated_as
-            ):
-                return True
-        if not status or term.negation or term.modal or not (self._has_status or status in _SETBACKS):
-            return False
-        if not self._has_status and match.found is Found.EXACT:
-            return False
-        is_asserted = term.before in _SAYS_A_STATE or term.word in (
-            "arrived",
-            "shipped",
-            "succeeded",
-            "failed",
-        )
-        return is_asserted and status not in self._statuses
-
-    @cached_property
-    def _has_status(self) -> bool:
-        if not self._index.fields:
-            return any(
-                t.word in _STATUS and t.before in _SAYS_A_STATE for p in self._index.passages for t in p.terms
-            )
-        fields = (field for field in self._index.fields if field.name_keys & _STATUS_KEYS)
-        if any(
-            field.is_flag and field.name.rpartition(" ")[2] in ("active", "paid")
-            for field in self._index.fields
-        ):
-            return True
-        return any(
-            term.word in _STATUS or term.word == "delivery" for field in fields for term in field.terms
-        )
-
-    @cached_property
-    def _statuses(self) -> set[str]:
-        """The statuses that the sources state or imply."""
-        written = {t.word for p in self._index.passages if p.is_prose for t in p.terms if not t.negated}
-        for field in self._index.fields:
-            written.update(term.word for term in field.terms if not term.negated)
-            written.update(() if field.is_false else f"{field.record.name} {field.name}".split())
-            written.update(["pending"] if field.is_false and field.is_flag and field.name in _STATUS else ())
-            written.update(["delayed"] if "delay" in field.name and not field.is_false else ())
-            written.update(["shipped"] if "delivery" in field.text.lower() else ())
-        statuses = {_STATUS[word] for word in written if word in _STATUS}
-        return statuses.union(*(_EARLIER[status] for status in statuses))
 
     @cached_property
     def _fields(self) -> dict[frozenset[str], list[Field]]:
@@ -192,10 +122,14 @@ class Flags:
             name = field.name_keys
             if field.is_flag:
                 name = frozenset(key for key in name if shared[key] == 1) or name
+                if name <= ON and field.outer_keys and not field.rows:
+                    fields[field.outer_keys].append(field)  # {"warranty": {"active": false}}
+                if head := _HEAD.match(field.name):
+                    fields[stems(head[0])].append(field)
                 name = name - ON or name
                 name = name - _FILLERS or name
             elif field.amount is not None:
-                name = name & _SUPPLY or name
+                name = name & _SUPPLY or name - _COUNTING or name
             fields[name].append(field)
         return {name: [field for field in found if field.is_flag] or found for name, found in fields.items()}
 
@@ -223,12 +157,11 @@ def _about(phrase: int, mentions: list[Mention]) -> list[Mention]:
     return [mention for mention in names if mention.part == names[-1].part]
 
 
-def _is_about(field: Field, about: list[Mention]) -> bool:
-    """Whether `field` is outside any table, or in the one row that the claim names."""
-    named = [mention for mention in about if field.column not in mention.columns]
-    return not field.rows or any(
-        mention.rows.get(table) == {row} for mention in named for table, row in field.rows.items()
-    )
+def _is_noun(term: Term, field: Field) -> bool:
+    """ "The lock" and "your refund" do not say `locked` or `refunded`."""
+    state = field.name.rpartition(" ")[2]
+    is_state = (state.endswith("ed") and term.key == known.stem(state)) or term.key in field.outer_keys
+    return is_state and not term.word.endswith("ed") and term.before in ("the", "your", "")
 
 
 def _denies(phrase: list[Match], naming: list[Match]) -> bool | None:

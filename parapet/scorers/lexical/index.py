@@ -21,7 +21,8 @@ _TABLE_LEVELS = 4
 _YES = words("true yes y enabled on")
 _NO = words("false no n disabled off")
 _NOTHING = words("null none nil n/a nan -") | {""}
-_WORDLESS = _YES | _NO | _NOTHING
+_FLAGS, _FALSE, _WORDLESS = _YES | _NO, _NO | _NOTHING, _YES | _NO | _NOTHING
+_SHOWN = {"true": "yes", "false": "no", "null": "none", "": "none"}
 
 
 @dataclass(slots=True, eq=False)
@@ -48,26 +49,17 @@ class Field:
     rows: dict[Hashable, Record]
     column: Hashable
     is_inverted: bool  # Its name is a negation, such as `unread`.
+    is_flag: bool
+    is_false: bool  # False, empty or zero.
+    amount: float | None
 
-    @property
-    def is_flag(self) -> bool:
-        return self.text.lower() in _YES or self.text.lower() in _NO
 
-    @property
-    def is_empty(self) -> bool:
-        return self.text.lower() in _NOTHING
-
-    @property
-    def is_false(self) -> bool:
-        return self.is_empty or self.text.lower() in _NO or [term.key for term in self.terms] == ["0"]
-
-    @property
-    def amount(self) -> float | None:
-        """The number that the field holds, if it holds one and at most a unit besides."""
-        numbers = [term for term in self.terms if term.value.kind is Kind.NUMBER]
-        if len(numbers) != 1 or len(self.terms) > 2 or self.text[0].isalpha():
-            return None
-        return -numbers[0].value.amount if self.text[0] in "-−" else numbers[0].value.amount
+def _amount(text: str, terms: list[Term]) -> float | None:
+    """The number that a value holds, if it holds one and at most a unit besides."""
+    numbers = [term for term in terms if term.value.kind is Kind.NUMBER]
+    if len(numbers) != 1 or len(terms) > 2 or text[0].isalpha():
+        return None
+    return -numbers[0].value.amount if text[0] in "-−" else numbers[0].value.amount
 
 
 def keys_of(terms: Iterable[Term]) -> set[str]:
@@ -92,7 +84,7 @@ class Index:
         self.in_prose: set[str] = set()
         self.denied: set[str] = set()
         self.neighbours: set[tuple[str, str]] = set()
-        self._names: dict[str, list[Term]] = {}
+        self._known: dict[str, tuple[list[Term], frozenset[str]]] = {}
         self._rows: dict[Record | None, dict[Hashable, Record]] = {None: {}}
 
         parts = [part for source in sources for part in read_records(source)]
@@ -114,31 +106,33 @@ class Index:
             self.tables[table].append(record)
             if not record.listed and record.name:
                 fields = [("", record.name), *fields]  # {"alice": {...}, "bob": {...}}: keys name the rows.
-        title = self._name_terms(record.name)
-        title_keys = frozenset(keys_of(title))
+        title, title_keys = self._read(record.name)
         written: list[str] = []
         terms, size = list(title), 0
         for position, (name, text) in enumerate(fields):
-            name_terms = self._name_terms(name)
+            name_terms, name_keys = self._read(name)
             if text.count(" ") >= _LONGEST_VALUE + text.count(", ") or len(text) > _PASSAGE_CHARS:
                 self._add_prose(text, record, name)
                 continue
             column = (record.name if record.listed else "", name or position)
-            is_inverted = any(term.negated for term in name_terms)
-            terms_of_value = [] if text.lower() in _WORDLESS else read_terms(text)
+            lower = text.lower()
+            value = [] if lower in _WORDLESS else self._read(text)[0]
             field = Field(
                 record,
                 name,
                 text,
-                frozenset(keys_of(name_terms)),
+                name_keys,
                 title_keys,
-                terms_of_value,
+                value,
                 rows,
                 column,
-                is_inverted,
+                is_inverted=any(term.negated for term in name_terms),
+                is_flag=lower in _FLAGS,
+                is_false=lower in _FALSE or (len(value) == 1 and value[0].key == "0"),
+                amount=_amount(text, value),
             )
             self._add_field(field)
-            shown = {"true": "yes", "false": "no", "null": "none", "": "none"}.get(text.lower(), text)
+            shown = _SHOWN.get(lower, text)
             written.append(f"{name}: {shown}" if name else shown)
             terms += name_terms + field.terms
             size += len(written[-1])
@@ -159,10 +153,12 @@ class Index:
         for key in field.name_keys | field.outer_keys:
             self.by_name[key].append(field)
 
-    def _name_terms(self, name: str) -> list[Term]:
-        if name not in self._names:
-            self._names[name] = read_terms(name)
-        return self._names[name]
+    def _read(self, text: str) -> tuple[list[Term], frozenset[str]]:
+        """The terms and keys of a name or a value. Most recur in every row."""
+        if text not in self._known:
+            terms = read_terms(text)
+            self._known[text] = terms, frozenset(keys_of(terms))
+        return self._known[text]
 
     def _add_fields_passage(self, record: Record, written: list[str], terms: list[Term]) -> None:
         text = (f"{record.name} - " if record.name else "") + "; ".join(written)
@@ -173,7 +169,7 @@ class Index:
             terms = read_terms(sentence)
             keys = keys_of(terms)
             self.in_prose |= keys
-            keys |= keys_of(self._name_terms(name))
+            keys |= self._read(name)[1]
             self._add(Passage(sentence, terms, keys, record, is_prose=True))
 
     def _add(self, passage: Passage) -> None:

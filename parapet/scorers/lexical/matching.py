@@ -80,7 +80,11 @@ class Matcher:
 
     def _match(self, terms: list[Term], at: int) -> Match:
         term, stated = terms[at], self.index.postings
-        for key in (term.key, *term.value.readings):
+        # "Two" is not the 2 in a code such as QX2M.
+        is_spelled = term.value.kind is Kind.NUMBER and term.word[0].isalpha()
+        for key in (
+            () if is_spelled and not self.arithmetic.is_stated(term) else (term.key, *term.value.readings)
+        ):
             if key in stated:
                 return Match(term, Found.EXACT, key)
         if term.value.kind is Kind.NUMBER and term.value.amount < _EXACT_FLOATS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import datetime
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -21,6 +22,10 @@ class Record:
     name: str = ""
     listed: bool = False
     fields: list[tuple[str, str]] = field(default_factory=list)
+    root: Record = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.root = self.parent.root if self.parent else self
 
 
 # Where a mapping, a dataclass, a list of tuples or a plain list begins.
@@ -68,7 +73,7 @@ def _read_brackets(text: str, at: int, root: Record) -> tuple[list[Record], int]
     records = [root]
     # For each open bracket: the record that takes its values, their default key, and whether it is a list.
     stack = [(root, root.name, False)]
-    key = ""
+    key, read_key = "", functools.cache(_key)
     for token in _TOKEN.finditer(text, at):
         record, default, in_list = stack[-1]
         if token.lastgroup == "open":
@@ -87,7 +92,7 @@ def _read_brackets(text: str, at: int, root: Record) -> tuple[list[Record], int]
             if len(stack) == 1:
                 return records, token.end()
         elif not key and _NAMES_A_VALUE.match(text, token.end()) and len(token[0]) <= _LONGEST_KEY:
-            key = _key(_scalar(token))
+            key = read_key(_scalar(token))
         else:
             record.fields.append(_field(key or default, _scalar(token)))
             key = ""
@@ -99,7 +104,8 @@ def _scalar(token: re.Match[str]) -> str:
         year, month, day, *clock = token["parts"].split(", ")
         return f"{year}-{month:0>2}-{day:0>2}" + (f" {clock[0]:0>2}:{clock[1]:0>2}" if clock[1:] else "")
     if quoted := token["quoted"]:
-        return _ESCAPE.sub(_unescape, quoted[1:].removesuffix(quoted[0]))
+        text = quoted[1:].removesuffix(quoted[0])
+        return _ESCAPE.sub(_unescape, text) if "\\" in text else text
     return (token["member"] or token[0]).strip("'")
 
 

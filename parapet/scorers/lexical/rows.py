@@ -10,7 +10,6 @@ from itertools import combinations
 from parapet.scorers.lexical.index import CANDIDATES
 from parapet.scorers.lexical.matching import Found, Match, Matcher
 from parapet.scorers.lexical.records import Record
-from parapet.scorers.lexical.terms import Term
 from parapet.scorers.lexical.values import Kind
 from parapet.scorers.lexical.vocabulary import AUXILIARIES, COMMON, UNITS, stems
 
@@ -46,7 +45,7 @@ class Rows:
         mentions: list[Mention] = []
         last_at = -1
         for at, match in enumerate(matches):
-            if not self._names_a_value(match, said):
+            if not self._names_a_value(matches[at : at + 3], said):
                 continue
             mention = Mention(match, *self._place(match.key), part=match.term.phrase)
             if not mention.rows:
@@ -69,7 +68,7 @@ class Rows:
         for mention in mentions:
             if not mention.match.negated and mention.match.term.before != "than":
                 parts[mention.part].append(mention)
-        if len(mentions) == 1 and self._overgeneralises(matches[0].term, mentions[0]):
+        if len(mentions) == 1 and self._overgeneralises(matches, mentions[0]):
             return True
         keeps_subject = all(match.term.key not in _CHANGES_SUBJECT for match in matches)
         earlier = [replace(mention, part=-1) for mention in subject]
@@ -81,25 +80,25 @@ class Rows:
             earlier += part
         return False
 
-    def _overgeneralises(self, first: Term, mention: Mention) -> bool:
+    def _overgeneralises(self, matches: list[Match], mention: Mention) -> bool:
         """Whether a claim such as "All three are delivered" names a value that some rows lack."""
-        if (
-            first.before not in ("all", "both", "every")
-            or mention.match.negated
-            or mention.match.term.capital
-        ):
+        term = mention.match.term
+        if not term.of_all or mention.match.negated or term.capital:
             return False
-        is_predicate = mention.match.term.before in AUXILIARIES
+        is_predicate = term.before in AUXILIARIES or (
+            mention.match is matches[-1] and term.word.endswith("ed")
+        )
         return is_predicate and all(
             len(rows) < len(self._index.tables[table]) for table, rows in mention.rows.items()
         )
 
-    def _names_a_value(self, match: Match, said: set[str]) -> bool:
+    def _names_a_value(self, ahead: list[Match], said: set[str]) -> bool:
+        match = ahead[0]
         term, fields = match.term, self._index.by_value.get(match.key)
         if not fields or match.found is Found.OPPOSITE:
             return False
         if term.value.kind is Kind.NUMBER:
-            is_spelled_count = term.word[0].isalpha() and self._arithmetic.is_count([term])
+            is_spelled_count = term.word[0].isalpha() and self._arithmetic.is_count([m.term for m in ahead])
             return not is_spelled_count and match.key not in self._index.in_prose
         if (term.capital and match.found is Found.EXACT and term.key not in COMMON) or not term.is_word:
             return True

@@ -34,6 +34,7 @@ class Term:
     phrase: int
     negation: Negation
     modal: str  # What makes it future, possible or conditional: `will`, `if`...
+    of_all: bool  # Its clause opens with "all", "both" or the like.
 
     @property
     def is_word(self) -> bool:
@@ -66,11 +67,12 @@ _PHRASES = {
     for first, phrases in groupby(sorted(known.PHRASES, reverse=True), key=lambda phrase: phrase.split()[0])
 }
 _NEGATIVE_PREFIX = re.compile(
-    r"(?:un(?!der|i[tfqv])|non)(\w{2,}(?:ed|able|ible|ful|thy|ppy)|paid|sent|read|safe|sold)"
+    r"(?:un(?!der|i[tfqv])|non)(\w{2,}(?:ed|able|ible|ful|thy|ppy)|paid|sent|read|safe|sold|stop)"
 )
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|(?<=\\d)[\u00a0\u202f](?=\\d{3})")
 _GRAMMAR = known.FUNCTION_WORDS | known.NEGATIONS | known.CLAUSE_BREAKS | known.JOINERS
 _LIGHT_VERBS = known.stems("contain include offer provide get take come eligible able")
+_UNIVERSAL = known.words("all both every each")
 _CURRENCY_SIGNS = frozenset("$€£¥₹")
 _SHOWS_A_VERB = known.AUXILIARIES | known.SUBJECTS | known.MODALS
 
@@ -97,11 +99,11 @@ class _Reader:
 
     def _start_clause(self) -> None:
         self._clause += 1
-        self.negation, self._modal = Negation.NONE, ""
+        self.negation, self._modal, self._of_all = Negation.NONE, "", False
         self._subject_start, self._verb_at = len(self.terms), -1
 
     def read(self, word: str, capital: bool, value: Value | None) -> None:
-        if word in _SHOWS_A_VERB:
+        if word in _SHOWS_A_VERB and not (word == "may" and value):
             self._read_verb(word)
         if word in ("false", "null") and self._before in (":", "is"):
             self._read_negation("no")
@@ -109,6 +111,8 @@ class _Reader:
             self._read_term(word, capital, value)
         elif word in known.NEGATIONS:
             self._read_negation(word)
+        elif word in _UNIVERSAL:
+            self._of_all |= self._verb_at < 0 and len(self.terms) == self._subject_start
         elif word in known.CLAUSE_BREAKS:
             self._phrase += 1
             self._start_clause()
@@ -133,8 +137,8 @@ class _Reader:
         negation = self.negation
         if word.startswith(("un", "non")) and _NEGATIVE_PREFIX.fullmatch(word):
             negation = Negation.NONE if negation >= Negation.IN_SCOPE else Negation.DIRECT
-        place = (self._clause, self._phrase)
-        self.terms.append(Term(value, value.key, word, self._before, capital, *place, negation, self._modal))
+        place = (self._clause, self._phrase, negation, self._modal, self._of_all)
+        self.terms.append(Term(value, value.key, word, self._before, capital, *place))
         if self.negation:
             self.denied_last = None
             if self.negation is Negation.DIRECT and value.key not in _LIGHT_VERBS:

@@ -72,6 +72,11 @@ _LAST_DAY = r"(?:(?: ?[-–] ?| to | through | and | until )(?P<last>\d\d?)(?:st
 _YEAR = r"(?:\.?,? (?:de )?(?P<year>[12]\d{3})\b)?"
 _HALF_DAY = r" ?(?P<half>[ap])(?:m\b|\. ?m\b\.?)"
 _NUMBER_WORD = rf"(?:{'|'.join([*_NUMBER_WORDS, *_SCALES])})\b"
+# The first has one comma at most and the second one point, so each is a decimal without its group marks.
+_CONTINENTAL = (
+    r"\d{1,3}(?:(?:\.\d{3}){1,9},\d\d?|(?:\.\d{3}){2,9})(?!\d)|(?:0,\d{3}|\d{1,40}(?<!,\d),\d\d?)(?!,?\d)"
+)
+_ENGLISH = r"(?:\d{1,3}(?:,\d\d){0,8}(?:[,']\d{3}){1,9}(?!\d)|\d{1,40})(?:\.\d{1,20})?"
 # "One" with no noun after it.
 _PRONOUN = r"one\b(?![ -](?!(?:of|is|was|has|that|with|for|in|can|from|at|and)\b)[a-z])"
 
@@ -143,7 +148,7 @@ def _code(match: re.Match[str]) -> list[Value]:
 def _number(match: re.Match[str]) -> list[Value]:
     digits, suffix = match["digits"].replace("'", ""), (match["scale"] or "").strip().lower()
     english, continental = digits.replace(",", ""), digits.replace(".", "").replace(",", ".")
-    spellings = [continental] if re.search(r",\d\d?$|\.\d+[.,]|^0,\d+$", digits) else [english]
+    spellings = [continental] if match["continental"] else [english]
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
         spellings.append(continental)
     scale = _SCALES.get(suffix) or _SHORT_SCALES.get(suffix, 1)
@@ -194,8 +199,7 @@ _FROM_DIGIT: list[tuple[str, _Reader]] = [
     (r"\d{1,3}(?:\.\d{1,3}){3}\b|\d{1,3}\.\d{1,3}\.\d\d?\b", lambda dotted: [Value(Kind.CODE, dotted[0])]),
     (r"\d{1,40}+(?!e[-+]\d)[a-z][a-z\d]{0,80}+", _code),
     (
-        r"(?P<digits>\d{1,3}(?:(?:[,']\d{3}|,\d\d(?=,\d\d)){1,9}(?:\.\d{1,20})?|(?:\.\d{3}){1,9},\d\d?|"
-        r"(?:\.\d{3}){2,9})(?!\d)|\d{1,40}(?:\.\d{1,20}|(?<!,\d),\d\d?(?!,?\d))?)(?P<exponent>e[-+]\d\d?\b)?"
+        rf"(?P<digits>(?P<continental>{_CONTINENTAL})|{_ENGLISH})(?P<exponent>e[-+]\d\d?\b)?"
         rf"(?P<scale> (?:{'|'.join(_SCALES)})\b|(?:bn|[kmb])\b|[万亿億])?",
         _number,
     ),
@@ -213,6 +217,7 @@ _FROM_LETTER: list[tuple[str, _Reader]] = [
     (r"v?(\d{1,3}(?:\.\d{1,3}){2})\b", lambda version: [Value(Kind.CODE, version[1])]),
     (r"(?!(?:usd|eur|gbp|v)\d|(?:mid|top|under|over|pre|post)-)[a-z]{1,12}-?\d[a-z\d]{0,80}+", _code),
 ]
+_LONE_NUMBER = re.compile(r"\d{1,40}+(?:\.\d{1,20}+)?\.?\Z")
 _READERS = {
     starts_with_digit: [(re.compile(pattern, re.IGNORECASE), reader) for pattern, reader in readers]
     for starts_with_digit, readers in ((True, _FROM_DIGIT), (False, _FROM_LETTER))
@@ -221,7 +226,9 @@ _READERS = {
 
 def read_value(text: str, start: int) -> tuple[list[Value], int]:
     """The values written at `start`, if any, and where they end."""
-    for pattern, reader in _READERS[text[start].isdecimal()]:
+    readers = _READERS[text[start].isdecimal()]
+    # Most numbers in records stand alone, and only the last reader can read those.
+    for pattern, reader in readers[-1:] if _LONE_NUMBER.match(text, start) else readers:
         if (match := pattern.match(text, start)) and (values := reader(match)):
             return values, match.end()
     return [], start

@@ -114,12 +114,11 @@ CLAUSE_BREAKS = words("""
 """)
 JOINERS = words(", and or & ( ) plus und y et ， 、")
 SUBJECTS = words("it they he she we i you there this its their your offers provides features accepts costs")
-FIRST_PERSON = words("i my me mine myself")
 FUNCTION_WORDS = (
     AUXILIARIES
     | (MODALS - words("expected estimated scheduled need needs require requires"))
-    | FIRST_PERSON
     | words("""
+    i my me mine myself
     : - a an the of in on at to for from by with about as into onto over under up down out off through
     during between among against within per via than then that this these those it its itself they them
     their theirs he him his she her hers we us our you your yours yourself there here what whom whose how
@@ -150,6 +149,7 @@ PHRASES = {
     sqft=square_feet,sq_ft unitedstates=united_states,u_s unitedkingdom=united_kingdom newyork=new_york
     newjersey=new_jersey twofactor=two_factor multifactor=multi_factor dollar=us_dollar,us_dollars
     also=not_only,not_just and=as_well_as,along_with because=due_to,thanks_to,owing_to without=free_of
+    free=free_of_charge,at_no_cost,at_no_charge denied=turned_down
     not=no_longer,yet_to,rather_than,instead_of,not_yet about=at_least,at_most,up_to,close_to
     over=no_less_than under=no_more_than now=right_now,at_the_moment
     everyday=every_day,seven_days_a_week,7_days_a_week nonstop=non_stop
