@@ -91,8 +91,16 @@ def test_eight_processes_share_a_named_session(govern, store_url):
 
 def test_eight_processes_cannot_pass_the_cap_on_pending_reviews(govern, store_url):
     reviews = govern(POLICY, store=store_url, max_pending_reviews=3, **PATIENT).reviews
-    race(lambda number: attempt(number, 250))
-    assert len(reviews.pending(by=MARIA)) == 3
+    together = FORK.Barrier(8)
+
+    def ask(number):
+        for who in "abcde":
+            together.wait(60)
+            with governance(who):
+                attempt(number, 250)
+
+    race(ask)
+    assert len(reviews.pending(by=MARIA)) == 5 * 3
 
 
 def test_forking_while_another_thread_uses_the_store(govern, store_url, alice):
