@@ -87,6 +87,8 @@ def test_finds_a_secret_by_its_place(template, shape, kind):
         "Xk29!dk qpz77",
         "Xk29dk, a=b #c",
         "Sunshine",
+        "a(b)c9X",
+        "ab9X.cd",
         "x9Kq2z\nz",
     ],
 )

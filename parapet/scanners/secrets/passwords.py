@@ -28,14 +28,18 @@ _LINE_END = re.compile(rb"[ \t]*(?:[\r\n;]|\Z)")
 _KEY_OPENS_LINE = re.compile(rb"(?:\A|\n)[ \t-]*(?:\w+ )?[\w.\x80-\xfe-]+: +\Z")
 _MIXED = re.compile(rb"\d|[!@#$%^&*+=?~]\w|\w[!@#$%^&*]")
 _MIXED_WORD = re.compile(rb"[A-Za-z][!@#$%^&*]?\d|\d[A-Za-z]")
+# Both cases, and a digit or a sign that code has no use for. No quotes, unlike `os.environ['DB_1']`.
+_GENERATED = re.compile(rb"""(?=.*[a-z])(?=.*[A-Z])(?=.*[\d!@#%^&*?~])(?!.*[(\[]["'])""")
 # What forms and validators say of a password.
 _MESSAGE = re.compile(
     rb"(?i)\b(?:pass(?:word|wort|phrase|code|e\b)|contrase|senha|has\xc5\x82|(?:must|should|cannot|can't|enter"
     rb"|please|required|invalid|incorrect|characters?|field|least|match|too (?:short|long|weak|common)"
     rb"|not (?:set|provided|shown|be)|sent (?:by|to|via))\b)"
 )
-_PROSE = re.compile(rb"(?i)\b(?:is|be|not|the|an?|at|of|de|to|for|if|or|in|with|used?|user|optional|see)\b")
-_EXPRESSION = re.compile(rb"[ ),;+.\]}|>#]|\w+ [=|] |.*[,;{(]\Z|.*[,;] [\w ]+[:=]")
+_PROSE = re.compile(
+    rb"(?i)\b(?:is|be|not|the|an?|at|of|de|to|for|if|or|in|with|used?|user|optional|default|see)\b"
+)
+_EXPRESSION = re.compile(rb"[ ),;+.\]}|>]|\w+ [=|] |.*[,;{(]\Z|.*[,;] [\w ]+[:=]")
 
 
 def _locate(data: bytes, name_start: int, start: int) -> Iterator[Span]:
@@ -66,16 +70,19 @@ def _rest_of_line(data: bytes, start: int) -> Span | None:
     """The value of a line `password: several words`, which is also how a mapping's field is read."""
     key = _KEY_OPENS_LINE.search(data, max(0, start - 80), start)
     line = key and _REST_OF_LINE.match(data, start)
-    if not key or not line or _CODE.match(line[0]):
+    if not key or not line:
         return None
     first, space, rest = line[0].partition(b" ")
     is_whole_text = (key.start() == 0 or data.endswith(SEPARATOR, 0, key.start() + 1)) and (
         line.end() == len(data) or data.startswith(SEPARATOR, line.end())
     )
     if not space:
-        return line.span() if is_whole_text and first.isascii() and first.isalnum() else None
+        return line.span() if is_whole_text and (first.isalnum() or _GENERATED.match(first)) else None
+    if _CODE.match(line[0]):
+        return None
     # Among other lines, it may as well be a parameter's description, or have a comment after it.
-    is_prose = _PROSE.search(line[0]) or rest.lstrip().startswith((b"#", b"(")) or stands_for_a_secret(first)
+    has_comment = first.startswith(b"#") or rest.lstrip().startswith((b"#", b"("))
+    is_prose = has_comment or _PROSE.search(line[0]) or stands_for_a_secret(first)
     return line.span() if _is_passphrase(line[0]) and (is_whole_text or not is_prose) else None
 
 

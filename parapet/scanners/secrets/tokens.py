@@ -90,7 +90,7 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("razorpay_key", rf"rzp_live_{_ALNUM}{{14,}}"),
     ("shopify_token", rf"shp(?:at|ca|pa|ss)_{_ALNUM}{{32,}}"),
     ("square_token", rf"sq0(?:atp|csp)-{_URL64}{{22,}}"),
-    ("square_token", rf"EAAA{_URL64}{{60}}\b"),
+    ("square_token", rf"EAAA{_URL64}{{59}}(?:\w\b|-\B)"),
     ("stripe_key", rf"[sr]k_(?:live|test|prod|org(?:_live|_test)?)_{_ALNUM}{{16,}}"),
     ("stripe_webhook_secret", rf"whsec_{_BASE64}{{24,}}=*"),
     # Chat, mail and work
@@ -112,7 +112,11 @@ _FORMATS: tuple[tuple[str, ...], ...] = (
     ("slack_token", r"(?:xoxe\.)?(?:xox[abceoprs]|xapp|xwfp)-\d[A-Za-z0-9-]{14,}"),
     ("slack_webhook", r"https://hooks\.slack\.com/(?:services|workflows|triggers)/[A-Za-z0-9/]{30,}"),
     ("teams_webhook", r"https://[\w-]+\.webhook\.office\.com/webhookb2/[\w@/-]{60,}"),
-    ("telegram_bot_token", rf"(?:bot)?\d{{8,10}}:(?:AA{_URL64}{{32,}}|{_URL64}{{35}}\b)", r"\d{8}:[\w-]{8}"),
+    (
+        "telegram_bot_token",
+        rf"(?:bot)?\d{{8,10}}:(?:AA{_URL64}{{32,}}|{_URL64}{{34}}(?:\w\b|-\B))",
+        r"\d{8}:[\w-]{8}",
+    ),
     ("twilio_api_key", rf"SK{_HEX}{{32}}\b"),
     # Not one vendor's
     ("age_secret_key", r"AGE-SECRET-KEY-1[A-Z0-9]{58}"),
