@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from parapet.decorators.signature import Args, Kwargs
+from parapet.decorators.tapped import AsyncTapped, Tapped
 from parapet.errors import GovernanceReviewRequired, Refusal
 from parapet.governor import workers
 from parapet.governor.call import Call
@@ -26,6 +27,15 @@ if TYPE_CHECKING:
     from parapet.decorators.guard import Guard
 
 _FINISHED = frozenset({str, dict, list, int, float, bool, tuple, type(None)})
+
+
+class _Unnamed(dict[str, Any]):
+    """The arguments of `(*args, **kwargs)`. One that a policy misses may have come by position."""
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        if name not in self:
+            raise Refusal(f'this tool takes *args, so a policy cannot tell which one is "{name}"')
+        return self[name]
 
 
 class Invocation:
@@ -122,7 +132,8 @@ class Invocation:
                 left_out = visible.keys() - guard.scan - guard.unscanned
                 call.unscanned = {name: visible[name] for name in left_out}
         else:
-            call.args = visible
+            is_unnamed = guard.binder.names_nothing and self.args
+            call.args = _Unnamed(visible) if is_unnamed else visible
             if self.session and self.session._history:
                 call.reports_return, self.running = True, call
             if guard.lookups:
@@ -149,11 +160,13 @@ class Invocation:
 
     # After the function.
 
-    def _is_gated(self) -> bool:
+    def _is_gated(self, streamed: bool = False) -> bool:
         resource = self.guard.resource
         if resource.type != "Tool":
             return resource.type == "Answer"
-        return self.principal is not None and self.keeper.gates_result(resource, self.principal)
+        return self.principal is not None and self.keeper.gates_result(
+            resource, self.principal, streamed=streamed
+        )
 
     def _is_source(self) -> bool:
         return self.guard.source and self.keeper.reads_sources
@@ -182,7 +195,7 @@ class Invocation:
         return self._keep(result) if self.guard.source else result
 
     def _deliver_stream(self, stream: Any) -> Any:
-        if self._is_gated():
+        if self._is_gated(streamed=True):
             return Replay(self._deliver(drain(stream)), stream)
         if self.running and isinstance(stream, types.GeneratorType):
             stream = self._to_its_end(stream, self.running)
@@ -209,7 +222,10 @@ class Invocation:
     def _passed_on(self, stream: Any, drive: Callable[..., Any]) -> Any:
         """A stream that no policy gates flows as it comes."""
         if self.session and self._is_source():
-            return drive(stream, Reentry(self.session), self.session._sources.add_stream().admit)
+            tap = self.session._sources.add_stream().admit
+            if isinstance(stream, types.GeneratorType | types.AsyncGeneratorType):
+                return drive(stream, Reentry(self.session), tap)
+            return AsyncTapped(stream, tap) if drive is steps_async else Tapped(stream, tap)
         return carried(stream, Reentry(self.session))
 
     async def _deliver_async(self, result: Any) -> Any:
@@ -217,11 +233,11 @@ class Invocation:
             if inspect.isawaitable(result) and self._has_output_work():
                 return self._awaited(result)
             if isinstance(result, AsyncIterator):
-                if not self._is_gated():
+                if not self._is_gated(streamed=True):
                     return await self._passed_on_async(result, steps_async)
                 return AsyncReplay(await self._deliver_async(await drain_async(result)), result)
             if is_stream(stream := result):
-                if not self._is_gated():
+                if not self._is_gated(streamed=True):
                     return await self._passed_on_async(result, steps)
                 held = await workers.gates.run_async(lambda: drain(stream))
                 return Replay(await self._deliver_async(held), stream)

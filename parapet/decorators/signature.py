@@ -28,6 +28,8 @@ class Binder:
         self.is_open = self._more is not None
         self.receiver = self._positional[0] if is_method and self._positional else None
         """The name of `self` or `cls`, which an unbound method's signature includes."""
+        self.names_nothing = self.is_open and set(self.names) - {self.receiver} == {self._rest}
+        """Whether the signature is `(*args, **kwargs)`, as a wrapper's is."""
 
     def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         """Every argument by name, with `**kwargs` flattened."""

@@ -86,13 +86,13 @@ class Gatekeeper:
             return await workers.gates.run_async(functools.partial(self.returned, opening))
         return self.returned(opening)
 
-    def gates_result(self, resource: Resource, principal: Principal) -> bool:
-        """Whether any policy applies to what this tool returns."""
+    def gates_result(self, resource: Resource, principal: Principal, *, streamed: bool) -> bool:
+        """Whether any policy applies to what this tool returns. No stream is held back for a shadow."""
         policies = self.policies
         if policies is None or RESULT not in policies.planner.gates:
             return False
         plan = policies.planner.plan(RESULT, resource, principal)
-        return bool(plan.slice.rules or plan.shadows)
+        return bool(plan.slice.rules or (plan.shadows and not streamed))
 
     @property
     def reads_sources(self) -> bool:
@@ -165,6 +165,7 @@ class Gatekeeper:
         """Note what each shadow policy would have changed, were it enforced."""
         policies, plan, principal = self._plan(call)
         changes = {}
+        can_alter, call.can_alter = call.can_alter, False  # A shadow must not use an iterator up.
         for shadow in plan.shadows:
             try:
                 self.gatherer.gather(call, policies, shadow.keys)
@@ -175,6 +176,7 @@ class Gatekeeper:
                 changes[shadow.trial.label] = verdict.effect
             elif shadow.trial and set(verdict.transforms) != set(enforced.transforms):
                 changes[shadow.trial.label] = "alter"
+        call.can_alter = can_alter
         if changes:
             call.audit["shadow"] = changes
 

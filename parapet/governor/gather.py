@@ -22,6 +22,7 @@ T = TypeVar("T")
 LOAD_SECONDS = 900
 """The time that a model gets to download and load, apart from the time limit of a check."""
 
+_QUICKLY_SCORED = 50_000  # Characters. Past this, even the lexical scorer gets the time limit.
 _READS_TEXT = TEXT_KEYS | SCORER_KEYS
 _BY_LABEL = frozenset({"pii", "secrets"})
 _REDACTED = _BY_LABEL | {"patterns"}
@@ -189,8 +190,9 @@ class Gatherer:
         self.warm(policies, keys)
         sources = self.sources(call)
         call.audit["sources"] = len(sources)
-        ground = functools.partial(self._scorers.ground, self.answer(call), sources)
-        return self._check("the groundedness scorer", self._scorers.is_slow(keys), ground)
+        answer = self.answer(call)
+        slow = self._scorers.is_slow(keys) or len(answer) + sum(map(len, sources)) > _QUICKLY_SCORED
+        return self._check("the groundedness scorer", slow, lambda: self._scorers.ground(answer, sources))
 
     def _check(self, what: str, slow: bool, work: Callable[[], T], seconds: float | None = None) -> T:
         if slow:

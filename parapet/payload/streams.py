@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from parapet.errors import Refusal
 from parapet.scanners import MAX_CHARS
@@ -71,6 +71,9 @@ class _Waiting:
         self.waiting = deque(items)
         self.response = getattr(original, "response", None)
         """The HTTP response of an SDK's stream, for its headers."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a stream that a policy has read can only be iterated, so it has no {name!r}")
 
 
 class Replay(_Waiting):

@@ -30,6 +30,7 @@ from parapet.policy.vocabulary import (
 )
 
 _VALUES = {"stage": ("pre", "result", "post"), "action": ("review", "alter"), "mode": ("shadow",)}
+_CONTAINERS = ("Role", "Group", "Label")
 _ANNOTATIONS = ("id", "alter_with", "self_approve", *_VALUES)
 # Close to a known annotation, but words that people use for their own.
 _WORDS = frozenset(
@@ -154,8 +155,11 @@ def _reach(rule: Rule) -> Iterator[tuple[str, str]]:
         )
     if not missing and all(uses.truth is False for uses in at_gates.values()):
         hint = "its stage, principal, action and resource never meet in one call"
-        if isinstance(rule.policy.principal, pst.ScopeEq) or isinstance(rule.policy.resource, pst.ScopeEq):
-            hint += "; a role, group or label needs `in`, not `==`"
+        scopes = ((rule.policy.principal, rule.principal), (rule.policy.resource, rule.resource))
+        if any(isinstance(scope, pst.ScopeEq) and uid and uid[0] in _CONTAINERS for scope, uid in scopes):
+            hint = "a role, group or label needs `in`, not `==`"
+        elif rule.stage == "post":
+            hint += '; what a tool returns is at @stage("result")'
         if rule.transform is not None and rule.stage == "pre":
             hint = "tool arguments are never altered"
         yield "no gate can reach this policy", hint

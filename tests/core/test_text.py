@@ -3,11 +3,13 @@
 import asyncio
 import base64
 import collections
+import contextlib
 import dataclasses
 import inspect
 import io
 import itertools
 import json
+import sqlite3
 import threading
 import types
 
@@ -296,3 +298,32 @@ def test_a_scanner_that_hangs_denies(govern):
         assert "a scanner timed out" in str(denial(asyncio.run, governor.check_input_async("hi")))
     finally:
         release.set()
+
+
+def test_a_shadow_policy_uses_up_and_holds_back_no_stream(govern):
+    govern(PERMIT + f'@mode("shadow") forbid {ANY} when {{ context.injection }};')
+
+    def breaks_midway():
+        yield "a"
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        governed_model(lambda messages: list(messages))(breaks_midway())
+    assert next(governed_tool(lambda: itertools.repeat("endless"))()) == "endless"
+
+
+def test_a_source_that_is_a_cursor_keeps_its_methods(govern):
+    governor = govern(GROUNDED)
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        query = governed_tool(source=True)(
+            lambda: database.execute("select 'Order A1 has shipped with DHL.'")
+        )
+        assert query().fetchall() == list(query())
+    governor.check_output("Order A1 has shipped with DHL.")
+
+
+def test_scoring_large_sources_has_the_time_limit(govern):
+    governor = govern(GROUNDED, check_timeout=1e-6)
+    governor.check_output("Order A1 has shipped with DHL.", sources=[ORDER])
+    sources = [f"Parcel {number} left the depot." for number in range(5000)]
+    assert "timed out" in str(denial(governor.check_output, "Parcel 7 left the depot.", sources=sources))

@@ -264,3 +264,10 @@ def test_a_policy_on_all_tools_may_test_for_an_argument(govern):
     govern(PERMIT + "forbid (principal, action, resource is Tool) when { context.args has to };")
     assert governed_tool(lambda amount: "paid")(1) == "paid"
     denial(governed_tool(lambda to: "sent"), "x")
+
+
+def test_a_wrappers_positional_arguments_cannot_hide_behind_has(govern):
+    govern(forbid_tool("context.args has amount && context.args.amount > 100"))
+    tool = governed_tool(name="tool")(lambda *args, **kwargs: "ran")
+    assert tool("A1", amount=5) == "ran"
+    assert "cannot tell which one" in str(denial(tool, "A1", 500))
