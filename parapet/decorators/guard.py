@@ -37,11 +37,7 @@ class Guard:
         injected: frozenset[str] = frozenset(),
     ) -> None:
         inner = _underlying(function, resource_type)
-        name = (
-            getattr(inner.func if isinstance(inner, functools.partial) else inner, "__name__", "")
-            if name is None
-            else name
-        )
+        name = _own_name(inner) if name is None else name
         if not isinstance(name, str) or not name:
             raise TypeError("name= must be a string that is not empty")
         self.function, self.source, self.sources = function, source, sources
@@ -149,6 +145,24 @@ def _underlying(function: Any, resource_type: str) -> Any:
         f"{decorator} takes a function, not a {type(inner).__name__}: put it directly above `def`, "
         "under any framework's decorator"
     )
+
+
+def _own_name(function: Any) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
+    cells = function.__closure__ or () if type(function) is types.FunctionType else ()
+    if not hasattr(function, "__wrapped__") and any(map(_holds_function, cells)):
+        kinds = [each.kind for each in inspect.signature(function).parameters.values()]
+        if kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:
+            # Under a wrapper's name, the function would escape every policy that names it.
+            raise TypeError(
+                f"{function.__qualname__} looks like a wrapper that hides a function's name and "
+                "parameters: give it @functools.wraps, or pass name="
+            )
+    return str(getattr(function, "__name__", ""))
+
+
+def _holds_function(cell: types.CellType) -> bool:
+    return cell != types.CellType() and inspect.isfunction(cell.cell_contents)
 
 
 def _is_method(function: Any, inner: Any) -> bool:

@@ -149,7 +149,11 @@ def test_misuse_is_refused_when_decorating():
     class FrameworkTool:
         def __call__(self): ...
 
+    def hiding(function):
+        return lambda *args, **kwargs: function(*args, **kwargs)
+
     for misuse, message in (
+        (lambda: governed_tool(hiding(bare)), "functools.wraps"),
         (lambda: governed_tool(FrameworkTool()), "directly above `def`"),
         (lambda: governed_tool(FrameworkTool), "takes a function"),
         (lambda: governed_tool("refund"), "name="),

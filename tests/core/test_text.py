@@ -18,6 +18,7 @@ import pytest
 
 from parapet import Finding, governance, governed_answer, governed_model, governed_tool
 from parapet.scanners import MAX_CHARS
+from parapet.scorers import Lexical
 from tests.support import CARD, PERMIT, denial, rows
 
 pytestmark = pytest.mark.usefixtures("alice")
@@ -322,8 +323,10 @@ def test_a_source_that_is_a_cursor_keeps_its_methods(govern):
     governor.check_output("Order A1 has shipped with DHL.")
 
 
-def test_scoring_large_sources_has_the_time_limit(govern):
-    governor = govern(GROUNDED, check_timeout=1e-6)
-    governor.check_output("Order A1 has shipped with DHL.", sources=[ORDER])
-    sources = [f"Parcel {number} left the depot." for number in range(5000)]
-    assert "timed out" in str(denial(governor.check_output, "Parcel 7 left the depot.", sources=sources))
+def test_scoring_large_sources_has_the_time_limit(govern, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(Lexical, "score", lambda *_: release.wait(30))
+    governor = govern(GROUNDED, check_timeout=0.05)
+    denied = denial(governor.check_output, "It left.", sources=["The parcel left. " * 5000])
+    release.set()
+    assert "timed out" in str(denied)
