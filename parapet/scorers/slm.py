@@ -23,10 +23,11 @@ _CLEAR = 0.5
 class SLMJudge(LocalJudge):
     """Finds a violation where the model's probability of yes, against no, reaches `threshold`.
 
-    `model` is a causal language model with a chat template. It generates no text.
+    `model` is a causal language model with a chat template. It generates no text. The default
+    threshold is low because the default model leans to no: calibrate it for another model.
     """
 
-    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, threshold: float = 0.5) -> None:
+    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, threshold: float = 0.13) -> None:
         super().__init__(model, threshold)
 
     def _tokens(self) -> Tokens:
