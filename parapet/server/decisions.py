@@ -24,7 +24,7 @@ WINDOWS = {"1h": (60, 60), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (DAY,
 MAX_PAGE = 1000
 MAX_CHOICES = 200
 
-_FEW = 20_000
+_FEW = 2000
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
 
@@ -116,7 +116,7 @@ class _Query:
         self.width, number = WINDOWS[wanted.window]
         last = bucket_of(clock.now(), self.width)
         self.buckets = range(last - number + 1, last + 1)
-        self._principal = hash_of(wanted.principal) if wanted.principal else None
+        self._principal = wanted.principal
         self._conditions = _visible(operator) + [
             series.c[name] == value
             for name in ("effect", "action", "agent", "resource")
@@ -127,6 +127,7 @@ class _Query:
         if wanted.policy is not None:  # LIKE would ignore case on SQLite.
             without = sa.func.replace(series.c.policies, policy_line(wanted.policy), "")
             self._conditions.append(without != series.c.policies)
+        self._of_principal = self._in_principals_index(operator, wanted) if wanted.principal else []
 
     def start_of(self, bucket: int) -> int:
         return bucket * self.width * clock.SECOND
@@ -135,7 +136,7 @@ class _Query:
         """Each bucket's count by effect, whoever the principal was."""
         query = (
             sa.select(counts.c.bucket, *(sa.func.sum(counts.c[effect]) for effect in EFFECTS))
-            .where(counts.c.width == self.width, counts.c.bucket >= self.buckets[0])
+            .where(counts.c.width == self.width, counts.c.bucket.between(self.buckets[0], self.buckets[-1]))
             .where(*self._matches(counts.c.series))
             .group_by(counts.c.bucket)
         )
@@ -144,28 +145,27 @@ class _Query:
     def of_principal(self, tx: Transaction) -> dict[int, tuple[int, ...]]:
         """Counted from the index. A query for each bucket needs no sort."""
         by_effect = (sa.func.count().filter(decisions.c.effect == n) for n in range(len(EFFECTS)))
-        query = sa.select(*by_effect).where(
-            decisions.c.principal_hash == self._principal,
-            decisions.c.at >= sa.bindparam("start"),
-            decisions.c.at < sa.bindparam("end"),
-            *self._matches(decisions.c.series),
-        )
-        ranges = {n: {"start": self.start_of(n), "end": self.start_of(n + 1)} for n in self.totals(tx)}
+        within = (decisions.c.at >= sa.bindparam("start"), decisions.c.at < sa.bindparam("end"))
+        query = sa.select(*by_effect).where(*self._of_principal, *within)
+        oldest = tx.connection.scalar(sa.select(sa.func.min(decisions.c.at))) or 0
+        filled = (n for n in self.buckets if n >= bucket_of(oldest, self.width))
+        ranges = {n: {"start": self.start_of(n), "end": self.start_of(n + 1)} for n in filled}
         return {n: tuple(tx.connection.execute(query, each).one()) for n, each in ranges.items()}
 
     def newest(self, tx: Transaction, older: list[sa.ColumnElement[bool]], limit: int) -> list[Any]:
-        totals = self.totals(tx)
-        if not totals:
-            return []
-        start, end = self.start_of(min(totals)), self.start_of(max(totals) + 1)
-        # A few matches are fetched by series and sorted. Many are soon met by walking back in time.
-        is_few = bool(self._conditions) and self._principal is None and sum(map(sum, totals.values())) <= _FEW
+        first, last, is_few = self.buckets[0], self.buckets[-1], False
+        if self._conditions and not self._principal:
+            if not (totals := self.totals(tx)):
+                return []
+            first, last = min(totals), max(totals)
+            # A few matches are fetched by series and sorted. Many are soon met by walking back in time.
+            is_few = sum(map(sum, totals.values())) <= _FEW
+        start, end = self.start_of(first), self.start_of(last + 1)
         order = decisions.c.at + 0 if is_few else decisions.c.at  # With 0 added, no index gives the order.
         keys = (
             sa.select(decisions.c.at, decisions.c.event_id, decisions.c.series)
             .where(decisions.c.at >= start, decisions.c.at < end, *older)
-            .where(*self._matches(decisions.c.series, seek=is_few))
-            .where(*([] if self._principal is None else [decisions.c.principal_hash == self._principal]))
+            .where(*self._of_principal or self._matches(decisions.c.series, seek=is_few))
             .order_by(order.desc(), decisions.c.event_id.desc())
             .limit(limit)
             .subquery()
@@ -174,9 +174,22 @@ class _Query:
         query = (
             sa.select(keys, record.scalar_subquery().label("record"), series.c.agent, series.c.tenant)
             .join_from(keys, series, series.c.id == keys.c.series)
+            .where(*self._conditions)  # Again, and by name: what is shown does not rest on a short hash.
             .order_by(keys.c.at.desc(), keys.c.event_id.desc())
         )
         return list(tx.connection.execute(query))
+
+    def _in_principals_index(self, operator: Operator, wanted: Filter) -> list[sa.ColumnElement[bool]]:
+        """The index holds the tenant and the effect, which are quicker to test than the series."""
+        found = [decisions.c.principal_hash == hash_of(wanted.principal or "")]
+        for tenant in (None if operator.all_tenants else operator.principal.tenant, wanted.tenant):
+            if tenant is not None:
+                found.append(decisions.c.tenant_hash == hash_of(json.dumps(tenant)))
+        if wanted.effect is not None:
+            found.append(decisions.c.effect == EFFECTS.index(wanted.effect))
+        if {wanted.action, wanted.agent, wanted.resource, wanted.policy} != {None}:
+            found += self._matches(decisions.c.series)
+        return found
 
     def _matches(self, column: sa.ColumnElement[int], *, seek: bool = False) -> list[sa.ColumnElement[bool]]:
         """`IS TRUE` makes either database test each row against a set, whatever its statistics say."""

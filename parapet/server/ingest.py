@@ -120,6 +120,7 @@ def _check(candidate: object, latest: int, known: _Series) -> _Checked | None:
         "event_id": bytes.fromhex(event["event_id"]),
         "series": own["id"],
         "principal_hash": hash_of(event["principal"]),
+        "tenant_hash": hash_of(own["tenant"]),
         "effect": EFFECTS.index(event["decision"]),
         "record": record.decode(),
     }

@@ -110,11 +110,20 @@ decisions = Table(
     Column("event_id", LargeBinary, nullable=False),
     Column("series", BigInteger, nullable=False),
     Column("principal_hash", BigInteger, nullable=False),
+    Column("tenant_hash", BigInteger, nullable=False),
     Column("effect", Integer, nullable=False),
     Column("record", Text, nullable=False),
     Index("parapet_decisions_by_time", "at", "event_id", "series", unique=True),
     Index("parapet_decisions_by_series", "series", "at", "event_id"),
-    Index("parapet_decisions_by_principal", "principal_hash", "at", "event_id", "series", "effect"),
+    Index(
+        "parapet_decisions_by_principal",
+        "principal_hash",
+        "at",
+        "event_id",
+        "series",
+        "tenant_hash",
+        "effect",
+    ),
 )
 
 counts = Table(

@@ -44,6 +44,8 @@ FILTERS = {
     "a rare mix": {"agent": "agent-3", "resource": 'Tool::"tool_19"', "effect": "review", "tenant": "t9"},
     "a user": {"principal": 'User::"t7/user7"'},
     "the busiest principal": {"principal": SERVICE},
+    "that principal, denials": {"principal": SERVICE, "effect": "deny"},
+    "that principal, a tool": {"principal": SERVICE, "resource": 'Tool::"tool_19"'},
     "that principal, no match": {"principal": SERVICE, "tenant": "t1"},
 }
 PAGES = [("/v1/operator/decisions", "/v1/operator/chart")]

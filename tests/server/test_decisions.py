@@ -142,8 +142,8 @@ def test_pages_and_charts_agree_with_a_plain_filter(plane, monkeypatch, few):
     for agent in values["agent"]:
         plane.ingest.add([row["event"] for row in made if row["agent"] == agent], agent=agent)
     viewers, matched = [operator(plane, all_tenants=True), operator(plane), operator(plane, "acme")], 0
-    for _ in range(40):
-        wanted = {name: rng.choice(values[name]) for name in rng.sample(sorted(values), rng.randrange(3))}
+    for _ in range(60):
+        wanted = {name: rng.choice(values[name]) for name in rng.sample(sorted(values), rng.randrange(4))}
         who, chosen = rng.choice(viewers), Filter(window=rng.choice(sorted(WINDOWS)), **wanted)
         chart = plane.decisions.chart(who, chosen)
         start = chart.buckets[0].start
