@@ -1,3 +1,4 @@
+import importlib.util
 import itertools
 import os
 
@@ -79,3 +80,8 @@ def alice():
 def llm():
     with ScriptedLLM() as server:
         yield server
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("models") and not importlib.util.find_spec("sentence_transformers"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)('needs pip install ".[models]"')

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+_kept: tuple[Any, Any] = (None, None)
+
 
 def decision_event(record: dict[str, Any], policy_digest: str, policy_ids: Sequence[str]) -> dict[str, Any]:
     """An audit record with what every sink adds to it."""
@@ -25,7 +27,7 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
     if (structlog := sys.modules.get("structlog")) is not None:
         try:
             if structlog.is_configured():
-                getattr(structlog.get_logger("parapet"), level)(event, **fields)
+                getattr(_logger(structlog), level)(event, **fields)
                 return
         except Exception as error:  # noqa: BLE001 - the event goes to stderr instead
             fields = {**fields, "log_error": type(error).__name__}
@@ -36,6 +38,17 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
         sys.stderr.write(_to_json()(line, ensure_ascii=True).decode() + "\n")
     except Exception:  # noqa: BLE001 - there is nowhere left to report to
         return
+
+
+def _logger(structlog: Any) -> Any:
+    """Kept if the application lets structlog keep loggers, but only until its set-up changes."""
+    global _kept
+    config, kept = structlog.get_config(), _kept
+    if config == kept[0]:
+        return kept[1]
+    logger = structlog.get_logger("parapet").bind()
+    _kept = (config, logger) if config["cache_logger_on_first_use"] else (None, None)
+    return logger
 
 
 @functools.cache

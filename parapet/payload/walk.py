@@ -46,6 +46,12 @@ def label_of(text: str, steps: Steps, scope: int) -> str:
     return ""
 
 
+def _named_values(fields: Mapping[Any, Any]) -> dict[str, str]:
+    """In `{"name": "DB_PASSWORD", "value": …}`, the value's real name is the other field."""
+    names = [name for key in ("name", "Name", "key", "Key") if isinstance(name := fields.get(key), str)]
+    return dict.fromkeys(("value", "Value"), names[0]) if names else {}
+
+
 def spelling(value: object) -> str | None:
     """How a number, date, id, path or address reads as text; None for anything else."""
     if isinstance(value, float) and value.is_integer():
@@ -165,6 +171,7 @@ class Walk:
         elif scope == PLAIN and messages.is_message(value, fields):
             scope = MESSAGE
         steps = self.enter(fields, steps, scope)
+        named = _named_values(fields) if scope == PLAIN and ("value" in fields or "Value" in fields) else {}
         after: dict[Any, Any] = {}
         same = True
         for name, field in fields.items():
@@ -174,7 +181,7 @@ class Walk:
                 while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
                     new_name = f"{new_name} ({len(after) + 1})"
             if type(field) is str:
-                after[new_name] = new_field = self._string(field, (*steps, name), scope)
+                after[new_name] = new_field = self._string(field, (*steps, named.get(name, name)), scope)
             else:
                 after[new_name] = new_field = self.over(field, (*steps, name), scope, depth)
             if new_field is not field:

@@ -9,6 +9,7 @@ millisecond, travel in the same way. For equality a fraction is a token that equ
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -40,11 +41,14 @@ _DIGITS = 10**18
 _DECIMAL = re.compile(r"-?[0-9]{1,14}\.[0-9]{1,4}")
 
 
+@functools.lru_cache(maxsize=1024)
 def ordered_key(path: Path) -> str:
     return json.dumps(path)
 
 
 def ordered_form(value: Number | datetime) -> dict[str, Any]:
+    if isinstance(value, int):
+        return {"floor": value, "ceil": value, "part": 0}
     if isinstance(value, datetime):
         part = value.microsecond % 1000
         return {"floor": _cedar_datetime(value), "ceil": _cedar_datetime(value, bool(part)), "part": part}

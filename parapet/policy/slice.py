@@ -87,12 +87,15 @@ class Slice:
         """The context keys that must be gathered, and no others."""
         self.reading = Reading({rule.ref.id: uses for rule, uses in rules.items()})
         self._named = {uid for uses in rules.values() for uid in uses.entities}
+        self._latest: tuple[frozenset[Uid], cedarpy.Entities] | None = None
 
     def evaluate(
         self, principal: Principal, values: dict[str, Any], requester: Principal | None = None
     ) -> Verdict:
         """Cedar's verdict on `values`, which `reading` took from the request."""
-        request, entities = self._request(principal, values, requester)
+        requester = requester if "requester" in self.keys else None
+        request = self._request(principal, values, requester)
+        entities = self._entities_for(principal, value_as_json(values["principal"]), requester)
 
         def ask(group: str) -> tuple[bool, list[Rule], list[str]]:
             if (policies := self._policy_sets.get(group)) is None:
@@ -117,24 +120,34 @@ class Slice:
 
     def _request(
         self, principal: Principal, values: dict[str, Any], requester: Principal | None
-    ) -> tuple[dict[str, Any], str]:
-        resource = (self._resource.type, self._resource.name)
+    ) -> dict[str, Any]:
         context = self.reading.context_json(values)
-        given: dict[Uid, tuple[frozenset[Uid], dict[str, Any]]] = {resource: (self._place.containers, {})}
-        attributes = value_as_json(values["principal"])
-        if requester and "requester" in self.keys:
+        if requester:
             context["requester"] = {"__entity": as_json(requester._entity)}
+        return {
+            "principal": as_json(principal._entity),
+            "action": as_json(("Action", self._gate.action)),
+            "resource": as_json((self._resource.type, self._resource.name)),
+            "context": json.dumps(context),
+        }
+
+    def _entities_for(
+        self, principal: Principal, attributes: dict[str, Any], requester: Principal | None
+    ) -> cedarpy.Entities:
+        is_kept = not attributes and not requester  # Claims are content, so they are never kept.
+        if is_kept and (latest := self._latest) and latest[0] == principal._memberships:
+            return latest[1]
+        resource = (self._resource.type, self._resource.name)
+        given: dict[Uid, tuple[frozenset[Uid], dict[str, Any]]] = {resource: (self._place.containers, {})}
+        if requester:
             known = {"id": requester.id, "tenant": requester.tenant}
             given[requester._entity] = (self._entities.expand(requester._memberships), known)
             attributes |= known if requester._entity == principal._entity else {}
         given[principal._entity] = (self._entities.expand(principal._memberships), attributes)
-        request = {
-            "principal": as_json(principal._entity),
-            "action": as_json(("Action", self._gate.action)),
-            "resource": as_json(resource),
-            "context": json.dumps(context),
-        }
-        return request, self._entities.for_request(given, self._named)
+        entities = cedarpy.Entities.from_json_str(self._entities.for_request(given, self._named))
+        if is_kept:
+            self._latest = (principal._memberships, entities)
+        return entities
 
     @functools.cached_property
     def _policy_sets(self) -> dict[str, cedarpy.PolicySet]:

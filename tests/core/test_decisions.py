@@ -157,7 +157,7 @@ def test_a_record_drops_what_is_not_on_the_allow_list():
 def test_the_applications_structlog_gets_the_event_and_may_break(govern, alice, capsys):
     governor, capture = govern(PERMIT), structlog.testing.LogCapture()
     try:
-        structlog.configure(processors=[capture])
+        structlog.configure(processors=[capture], cache_logger_on_first_use=True)
         governor.check_input("hi")
         assert [entry["event"] for entry in capture.entries] == ["decision"]
         assert audit_events(capsys) == []

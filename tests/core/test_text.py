@@ -80,6 +80,7 @@ def test_a_fields_name_tells_what_its_value_is(govern):
     value = "Tr0ub" + "4dor&3x"
     governor.authorize_tool("t", {"nickname": value})
     denial(governor.authorize_tool, "t", {"login": {"password": value}})
+    denial(governor.authorize_tool, "t", {"env": [{"Name": "DB_PASSWORD", "Value": value}]})
 
 
 @pytest.mark.parametrize(
