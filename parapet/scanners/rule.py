@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     kind: str
     #: The finding is the first group that took part in the match, or else the whole match.
     pattern: str
-    #: A short pattern that matches wherever `pattern` does. All gates run in one pass, and `pattern`
+    #: A short pattern that matches in any text with a finding. All gates run in one pass, and `pattern`
     #: only if its gate fired. Of several, one is enough; none means `pattern` itself. Gates are cheapest
     #: when they begin with `\b` or a sign and have no long counted repeat.
     gate: str | tuple[str, ...] = ""
