@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import inspect
 import types
@@ -58,6 +59,8 @@ class Guard:
                 raise TypeError(
                     f'{name}() has no parameter "{parameter}", which scan=, facts= or sources= names'
                 )
+        if self.scan is not None and (undeclared := self.scan.difference(self.binder.names)):
+            self.scan |= _with_rest(name, undeclared, self.binder)
         if self.scan is not None and resource_type == "Model":
             self.scan |= {"extra_body"}  # It can replace the messages.
         parameters = tuple(each for each in self.binder.names if each not in self.hidden)
@@ -145,6 +148,17 @@ def _underlying(function: Any, resource_type: str) -> Any:
         f"{decorator} takes a function, not a {type(inner).__name__}: put it directly above `def`, "
         "under any framework's decorator"
     )
+
+
+def _with_rest(name: str, undeclared: frozenset[str], binder: Binder) -> set[str]:
+    """`scan=` may name a keyword of `**kwargs`. It could also arrive in `*args`, or be a slip."""
+    parameters = binder.signature.parameters
+    for word in undeclared:
+        if close := difflib.get_close_matches(word, parameters, n=1, cutoff=0.8):
+            raise TypeError(
+                f'scan= names "{word}", which {name}() does not declare: it has {parameters[close[0]]}'
+            )
+    return {each.name for each in parameters.values() if each.kind is each.VAR_POSITIONAL}
 
 
 def _own_name(function: Any) -> str:

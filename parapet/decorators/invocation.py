@@ -74,7 +74,11 @@ class Invocation:
         if inspect.iscoroutine(result) or (inspect.isawaitable(result) and self._has_output_work()):
             return self._awaited(result)
         if isinstance(result, AsyncIterator):  # Only a coroutine could drain it before returning.
-            return self._later(result) if self._has_output_work() else carried(result, Reentry(self.session))
+            return (
+                self._later(result)
+                if self._has_output_work(streamed=True)
+                else carried(result, Reentry(self.session))
+            )
         return self._deliver_stream(result) if is_stream(result) else self._deliver(result)
 
     async def call_async(self) -> Any:
@@ -171,8 +175,8 @@ class Invocation:
     def _is_source(self) -> bool:
         return self.guard.source and self.keeper.reads_sources
 
-    def _has_output_work(self) -> bool:
-        return self._is_gated() or self._is_source() or self.running is not None
+    def _has_output_work(self, streamed: bool = False) -> bool:
+        return self._is_gated(streamed) or self._is_source() or self.running is not None
 
     def _closing(self, result: Any) -> Call:
         call = Call(

@@ -22,6 +22,9 @@ _PATTERNS = frozenset({"patterns"})
 class Alter(Walk):
     """A transform of strings. Of a message it changes the words, and not the roles, ids and settings."""
 
+    changes_everything = False
+    """True for a transform that may see any text, and the same text twice."""
+
     def __init__(self, transform: Callable[[str], str], *, is_request: bool = False) -> None:
         super().__init__()
         self._transform, self._is_request = transform, is_request
@@ -61,15 +64,12 @@ class Alter(Walk):
         )
 
     def _apply_to_stream(self, items: list[Any], is_answer: bool) -> Any:
-        if not (carried := frames.unframe(items)):
+        if not (framed := frames.unframe(items)):
             return self._respread(items, is_answer)
-        changed = self._respread(carried, is_answer)
-        if changed is carried:
-            return items
-        return [
-            item if new is old else frames.reframe(item, new)
-            for item, old, new in zip(items, carried, map(_without_logprobs, changed), strict=True)
-        ]
+        changed = self._respread(carried := frames.carried(framed), is_answer)
+        if changed is not carried:
+            items = frames.reframe(items, framed, list(map(_without_logprobs, changed)))
+        return self._respread(items, is_answer) if self.changes_everything else items
 
     def _respread(self, items: list[Any], is_answer: bool) -> Any:
         joined = Joined(items, Text(), join_all=is_answer)
@@ -78,13 +78,11 @@ class Alter(Walk):
         changed = [respread.over(item) for item in joined.items]
         return items if all(new is old for new, old in zip(changed, items, strict=True)) else changed
 
-    def again(self, share: str) -> str:
-        """Change one item's share of a running text that has been changed as a whole."""
-        return share
-
 
 class Redact(Alter):
     """Redaction reaches everything that the scanners read: numbers, keys and settings too."""
+
+    changes_everything = True
 
     def __init__(self, scanners: Scanners) -> None:
         super().__init__(scanners.redact)
@@ -108,9 +106,6 @@ class Redact(Alter):
     def key(self, name: str) -> str:
         return self.change(name, "")
 
-    def again(self, share: str) -> str:
-        return self.change(share, "")
-
 
 class _Respread(Channels):
     """Changes each running text of a stream as a whole, and deals it out over the same items."""
@@ -120,11 +115,18 @@ class _Respread(Channels):
         self._alter = alter
         changed = {channel: alter.text(text, (), PLAIN) for channel, text in joined.texts.items()}
         self._changes = [(joined.texts[channel], text) for channel, text in changed.items()]
-        self._shares = {channel: _deal(joined.shares[channel], text) for channel, text in changed.items()}
+        self._shares = {
+            channel: iter(shares)
+            if changed[channel] == joined.texts[channel]
+            else _deal(shares, changed[channel])
+            for channel, shares in joined.shares.items()
+        }
 
     def running(self, text: str, channel: Steps, scope: int) -> str:
         share = next(self._shares[channel])
-        return self._alter.again(share) if scope == PLAIN else share
+        # The items may be rows, each with findings of its own that joining hid.
+        is_row = scope == PLAIN and self._alter.changes_everything
+        return self._alter.text(share, channel, scope) if is_row else share
 
     def whole(self, text: str, steps: Steps, scope: int) -> str:
         if "snapshot" in steps and steps[-1] not in messages.STRUCTURE:

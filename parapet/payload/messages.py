@@ -46,19 +46,26 @@ POSITION = ("type", "index", "output_index", "content_index", "summary_index")
 """What tells one running text in a stream from another."""
 
 OPAQUE = frozenset({"signature", "encrypted_content", "obfuscation"})
+MIN_OPAQUE = 128
+"""A provider's signatures are longer than this, and the tokens that a scanner must see are shorter."""
+KNOWN = STRUCTURE | RUNNING | OPAQUE
 MEDIA_BYTES = frozenset({"data", "file_data", "b64_json", "base64", "result", "partial_image_b64"})
-BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]+=*\s*")
+BASE64 = re.compile(r"[A-Za-z0-9+/=_\r\n-]+")
 DATA_URI = re.compile(r"(data:[\w.+-]{1,80}/[\w.+=;-]{1,200};base64,[A-Za-z0-9+/]+=*)")
 
 _MESSAGE_TYPE = re.compile(
     r"(input_|output_)?text|tool_(use|result)|function_call(_output)?|message(_start|_delta|_stop)?"
     r"|content_block_\w+|response\.[\w.]+|(invalid_)?tool_call|reasoning|thinking"
 )
+_API_EVENT = re.compile(r"response\.[\w.]+|content_block_\w+|message_(start|delta|stop)")
+_IN_A_REPLY = KNOWN | _words(
+    "tool_calls function_call annotations audio citations usage stop_sequence index input"
+)
 _MEDIA_TYPES = _words(
     "image image_url input_image audio input_audio video video_url file input_file document "
     "image_generation_call computer_screenshot"
 )
-_MEDIA_CARRIERS = MEDIA_BYTES | _MEDIA_TYPES | {"source", "url", "file_id", "file_url"}
+MEDIA_CARRIERS = MEDIA_BYTES | _MEDIA_TYPES | {"source", "url", "file_id", "file_url"}
 _MEDIA_DESCRIPTIONS = ("mime_type", "mimeType", "media_type", "transcript")
 
 
@@ -74,9 +81,29 @@ def is_message(value: object, fields: Mapping[Any, Any]) -> bool:
         kind.startswith(("chat.completion", "response")) or _MESSAGE_TYPE.fullmatch(kind)
     ):
         return True
-    return type(value) is not dict and (
-        is_from_sdk(value) or ("additional_kwargs" in fields and "content" in fields)
+    return _is_library_object(value, fields)
+
+
+def is_reply(value: object, fields: Mapping[Any, Any]) -> bool:
+    """Whether this is surely a model's reply, or part of one, so that its words are in the `PROSE` fields.
+
+    The application's own record may look like a message, and say things in any field.
+    """
+    if not is_message(value, fields):
+        return False
+    kind, dumped = fields.get("type"), fields.get("object")
+    return (
+        _is_library_object(value, fields)
+        or (isinstance(dumped, str) and dumped.startswith("chat.completion") and "choices" in fields)
+        or (isinstance(dumped, str) and dumped == "response" and isinstance(fields.get("output"), list))
+        or (isinstance(kind, str) and _API_EVENT.fullmatch(kind) is not None)
+        or all(name in _IN_A_REPLY or field is None for name, field in fields.items())
     )
+
+
+def _is_library_object(value: object, fields: Mapping[Any, Any]) -> bool:
+    is_langchain = "additional_kwargs" in fields and "content" in fields
+    return type(value) is not dict and (is_langchain or is_from_sdk(value))
 
 
 def is_media(fields: Mapping[Any, Any]) -> bool:
@@ -84,7 +111,7 @@ def is_media(fields: Mapping[Any, Any]) -> bool:
     if isinstance(kind, str) and kind in _MEDIA_TYPES:
         source = fields.get("source")
         source_type = source.get("type") if isinstance(source, Mapping) else getattr(source, "type", None)
-        return source_type not in ("text", "content") and not _MEDIA_CARRIERS.isdisjoint(fields)
+        return source_type not in ("text", "content") and not MEDIA_CARRIERS.isdisjoint(fields)
     if "data" in fields:
         return kind != "text" and any(name in fields for name in _MEDIA_DESCRIPTIONS)
     return bool(fields.get("b64_json") or fields.get("partial_image_b64"))

@@ -16,6 +16,9 @@ from parapet.payload.walk import BYTES, COLLECTIONS, MAX_PARTS, PLAIN, Steps, Wa
 from parapet.records import fields_of
 from parapet.scanners import MAX_CHARS
 
+_LONGEST_NAME = 64  # A longer key is text in its own right, and counts as such.
+_RUNS_ON = messages.RUNNING | {"data", "message"}
+
 
 class Text(Walk):
     """Collects every string, number and key. The same text is kept once, and counted each time."""
@@ -31,7 +34,11 @@ class Text(Walk):
         self.chars += len(text)
         if self.chars > self._max_chars:
             raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
-        if scope == PLAIN and (label := label_of(text, steps, scope)):
+        return self.note(text, steps, scope)
+
+    def note(self, text: str, steps: Steps, scope: int) -> str:
+        """Have `text` scanned, without counting it."""
+        if label := label_of(text, steps, scope):
             self.labelled[label, text] = None
         else:
             self.pieces[text] = None
@@ -39,6 +46,7 @@ class Text(Walk):
 
     def key(self, name: str) -> str:
         self.pieces[name] = None
+        self.chars += len(name) if len(name) > _LONGEST_NAME else 0
         return name
 
     def with_labels(self) -> list[str]:
@@ -71,6 +79,8 @@ class Channels(Walk):
     With `join_all`, any field of the application's own records may run on; else only the usual ones.
     """
 
+    is_message = staticmethod(messages.is_reply)
+
     def __init__(self, *, join_all: bool) -> None:
         super().__init__()
         self._join_all = join_all
@@ -89,7 +99,7 @@ class Channels(Walk):
     def text(self, text: str, steps: Steps, scope: int) -> str:
         if not steps or (scope == PLAIN and self._join_all and steps[-1] not in messages.STRUCTURE):
             return self.running(text, steps, scope)
-        if steps[-1] in messages.RUNNING and "snapshot" not in steps and "logprobs" not in steps:
+        if steps[-1] in _RUNS_ON and "snapshot" not in steps and "logprobs" not in steps:
             return self.running(text, steps, scope)
         return self.whole(text, steps, scope)
 
@@ -113,11 +123,12 @@ class Joined(Channels):
         self.shares: dict[Steps, list[str]] = defaultdict(list)
         self._in_messages: set[Steps] = set()
         self.items = [self.over(item) for item in items]
-        self.texts = {channel: "".join(shares) for channel, shares in self.shares.items()}
+        self.texts = {channel: _joined(shares) for channel, shares in self.shares.items()}
         for channel, joined in self.texts.items():
             text.text(joined, (), PLAIN)
             if channel not in self._in_messages:  # These may be rows, which joining would run together.
-                text.pieces |= dict.fromkeys(self.shares[channel])
+                for share in self.shares[channel]:
+                    text.note(share, channel, PLAIN)
         for snapshot in self._snapshots:  # Each repeats all before it, which the running text covers.
             if not any(joined.startswith(snapshot) for joined in self.texts.values()):
                 text.pieces[snapshot] = None
@@ -136,7 +147,7 @@ class Joined(Channels):
         if "snapshot" in steps:
             self._snapshots.add(text)
         else:
-            self._text.pieces[text] = None
+            self._text.note(text, steps, scope)
         return text
 
     def key(self, name: str) -> str:
@@ -154,13 +165,22 @@ class Joined(Channels):
         return channel[-1] in messages.PROSE and not any(messages.ASIDE.search(str(step)) for step in channel)
 
 
+def _joined(shares: list[str]) -> str:
+    text = "".join(shares)
+    try:  # A stream of bytes can break in the middle of a character.
+        return (
+            text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="surrogateescape")
+        )
+    except UnicodeError:
+        return text
+
+
 def read_output(value: Any, text: Text, *, is_answer: bool) -> tuple[Any, str | None]:
     """Read a result or answer into `text`. Returns it with iterators replaced, and any prose in it."""
-    if isinstance(value, Held) and (carried := frames.unframe(value)):
-        prose = Joined(carried, text, join_all=is_answer).prose()
-        counted = text.chars
-        text.over(value)  # As they are too: a frame holds more than what it carries.
-        text.chars = counted
+    if isinstance(value, Held) and (framed := frames.unframe(value)):
+        Joined(value, text, join_all=is_answer)  # As they are too: a frame holds more than what it carries.
+        text.chars = 0
+        prose = Joined(frames.carried(framed), text, join_all=is_answer).prose()
         return value, prose if is_answer else None
     if isinstance(value, Held):
         joined = Joined(value, text, join_all=is_answer)
@@ -175,13 +195,10 @@ def _is_reply(value: Any) -> bool:
     if isinstance(value, list):  # The content blocks of a reply.
         return bool(value) and all(messages.is_from_sdk(block) and fields_of(block) for block in value)
     fields = fields_of(value)
-    if fields is None or not messages.is_message(value, fields):
-        return False
     return (
-        type(value) is not dict
-        or "choices" in fields
-        or "output" in fields
-        or fields.get("role") == "assistant"
+        fields is not None
+        and messages.is_reply(value, fields)
+        and fields.get("role", "assistant") == "assistant"
     )
 
 

@@ -30,16 +30,15 @@ PLAIN, MESSAGE, MEDIA = range(3)
 
 BYTES = (bytes, bytearray, memoryview)
 COLLECTIONS = (list, tuple, Sequence, Set, ValuesView)
-_NOT_TEXT = {MESSAGE: messages.OPAQUE, MEDIA: messages.OPAQUE | messages.MEDIA_BYTES}
 _WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias)
 _SPELT = (numbers.Number, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
 _ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
-_PYDANTIC_STRINGS = ("pydantic.networks", "pydantic.types", "pydantic_core")
+_PYDANTIC_STRINGS = ("Url", "MultiHostUrl", "Secret", "SecretStr", "SecretBytes", "PydanticUndefinedType")
 
 
 def label_of(text: str, steps: Steps, scope: int) -> str:
     """The field name to scan a short value under: `password` says much of `hunter2`."""
-    if scope == PLAIN and len(text) <= MAX_LABELLED:
+    if len(text) <= MAX_LABELLED and (scope == PLAIN or steps[-1] not in messages.KNOWN):
         for step in reversed(steps):
             if isinstance(step, str):
                 return step if len(step) <= MAX_LABELLED else ""
@@ -60,10 +59,13 @@ def spelling(value: object) -> str | None:
         return value.isoformat()
     if isinstance(value, (*_SPELT, *_ADDRESSES)) or is_uuid(value):
         return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
-    return str(value) if type(value).__module__.startswith(_PYDANTIC_STRINGS) else None
+    module, name = type(value).__module__, type(value).__name__
+    is_string = module == "pydantic.networks" or (module.startswith("pydantic") and name in _PYDANTIC_STRINGS)
+    return str(value) if is_string else None
 
 
 class Walk:
+    is_message = staticmethod(messages.is_message)
     may_use_up = True
     """Whether an iterator may be read. Only a caller that passes the walk's result on can allow that."""
 
@@ -134,8 +136,11 @@ class Walk:
             raise Refusal(f"the payload has more than {MAX_PARTS:,} parts")
 
     def _string(self, text: str, steps: Steps, scope: int) -> str:
-        if scope != PLAIN and steps[-1] in _NOT_TEXT[scope] and messages.BASE64.fullmatch(text):
-            return text
+        if scope != PLAIN:
+            is_bytes = scope == MEDIA and steps[-1] in messages.MEDIA_BYTES
+            is_opaque = len(text) >= messages.MIN_OPAQUE and steps[-1] in messages.OPAQUE
+            if (is_bytes or is_opaque) and messages.BASE64.fullmatch(text):
+                return text
         if ";base64," in text and len(parts := messages.DATA_URI.split(text)) > 1:
             self.media = True
             parts[::2] = [part and self.text(part, steps, scope) for part in parts[::2]]
@@ -164,11 +169,12 @@ class Walk:
 
     def _record(self, value: Any, fields: Mapping[Any, Any], steps: Steps, scope: int, depth: int) -> Any:
         self.count(len(fields))
-        if scope == MESSAGE and steps[-1] in messages.OWN_DATA:
+        is_own = scope == MESSAGE and steps[-1] in messages.OWN_DATA
+        if is_own or (scope == MEDIA and steps[-1] not in messages.MEDIA_CARRIERS):
             scope = PLAIN
         if messages.is_media(fields):
             scope, self.media = MEDIA, True
-        elif scope == PLAIN and messages.is_message(value, fields):
+        elif scope == PLAIN and self.is_message(value, fields):
             scope = MESSAGE
         steps = self.enter(fields, steps, scope)
         named = _named_values(fields) if scope == PLAIN and ("value" in fields or "Value" in fields) else {}

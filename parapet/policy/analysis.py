@@ -186,11 +186,9 @@ class _Walk:
             self.equate(self.elements(left), self.elements(right))
             return _boolean(None)
         self.equate(left, right)
-        same = (
-            self.settle(left, right, exactly=True)
-            if len(right) == 1 and isinstance(right[0], Value)
-            else None
-        )
+        subject, literal = (right, left) if any(isinstance(term, Party) for term in right) else (left, right)
+        is_literal = len(literal) == 1 and isinstance(literal[0], Value)
+        same = self.settle(subject, literal, exactly=True) if is_literal else None
         return _boolean(same if op == "eq" else _negated(same))
 
     def operands(self, expr: pst.BinaryOp) -> tuple[Terms, Terms]:

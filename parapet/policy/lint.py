@@ -17,6 +17,7 @@ from parapet.policy.values import MAX_VALUE_DEPTH
 from parapet.policy.vocabulary import (
     ACTIONS,
     APPROVE,
+    DECIMAL,
     EACH,
     ENTITY,
     ENTITY_TYPES,
@@ -32,10 +33,6 @@ from parapet.policy.vocabulary import (
 _VALUES = {"stage": ("pre", "result", "post"), "action": ("review", "alter"), "mode": ("shadow",)}
 _CONTAINERS = ("Role", "Group", "Label")
 _ANNOTATIONS = ("id", "alter_with", "self_approve", *_VALUES)
-# Close to a known annotation, but words that people use for their own.
-_WORDS = frozenset(
-    {"code", "model", "module", "state", "section", "option", "caption", "caution", "sanction"}
-)
 
 
 class Known(NamedTuple):
@@ -64,6 +61,8 @@ def _annotations(rule: Rule, known: Known) -> Iterator[tuple[str, str]]:
         elif name not in _ANNOTATIONS and (meant := _meant(name, value)):
             yield f"unknown annotation @{name}", f"did you mean @{meant}?"
     action = annotations.get("action")
+    if rule.stage is not None and ("Action", "approve") in (rule.actions or ()) and rule.gates:
+        yield "approving has no stage, so @stage would leave it out", "write a policy of its own for it"
     if annotations.get("id") == "":
         yield "@id needs a name", ""
     if action == "review" and not rule.forbids:
@@ -88,13 +87,17 @@ def _meant(name: str, value: str) -> str | None:
     """The known annotation that `name` looks like a slip for."""
     lowered = name.lower()
     for known, values in _VALUES.items():
-        if lowered in values or (lowered in _WORDS | {"effect", "phase"} and value in values):
+        if lowered in values or (lowered in ("effect", "phase") and value in values):
             return f'{known}("{lowered if lowered in values else value}")'
     if set(lowered.strip("_")) == set("id"):
         return "id"
-    anagrams = [known for known in _ANNOTATIONS if sorted(known) == sorted(lowered)]
-    close = anagrams or difflib.get_close_matches(lowered, _ANNOTATIONS[1:], n=1, cutoff=0.75)
-    return close[0] if close and lowered not in _WORDS and abs(len(close[0]) - len(name)) <= 2 else None
+    for known in _ANNOTATIONS:
+        # People have a @tag or @model of their own, so a near name counts only if its value is near too.
+        fits = known not in _VALUES or difflib.get_close_matches(value.lower(), _VALUES[known])
+        is_near = known != "id" and difflib.get_close_matches(lowered, [known], cutoff=0.72)
+        if sorted(known) == sorted(lowered) or (is_near and fits):
+            return known
+    return None
 
 
 def _entities(rule: Rule) -> Iterator[tuple[str, str]]:
@@ -108,6 +111,10 @@ def _entities(rule: Rule) -> Iterator[tuple[str, str]]:
 
 def _use(use: Use, known: Known) -> Iterator[tuple[str, str]]:
     path, how, detail = use
+    if how is How.TYPED and detail == DECIMAL and path not in TYPES:
+        yield f"{show_path(path)} can be compared only with a decimal that is written out", "or use a fact"
+    if how is How.LIKE and detail[0].startswith("./") and len(detail) > 1:
+        yield 'a path that starts with "./" is always denied', "write the prefix without it"
     if len(path) - 1 > MAX_VALUE_DEPTH:
         yield f"a value more than {MAX_VALUE_DEPTH} levels deep is read", ""
     elif len(path) == 1:

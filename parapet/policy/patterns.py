@@ -8,6 +8,7 @@ from collections.abc import Collection
 Pattern = tuple[str, ...]
 
 _PATH_PREFIX = re.compile(r"[^\s/\\]*[/\\]")
+_FOLDER_END = re.compile(r"(?:^|[^\s/\\<])[/\\]\Z")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:///?([^?#]*)")
 _SEPARATOR = re.compile(r"[/\\]")
 _ENCODED = {"%2e": ".", "%2f": "/", "%5c": "/", "\t": "", "\r": "", "\n": ""}
@@ -28,7 +29,8 @@ def matches(pattern: Pattern, text: str) -> bool:
 
 
 def is_path_prefix(pattern: Pattern) -> bool:
-    return len(pattern) > 1 and _PATH_PREFIX.match(pattern[0]) is not None
+    is_rooted = len(pattern) > 1 and _PATH_PREFIX.match(pattern[0]) is not None
+    return is_rooted or any(map(_FOLDER_END.search, pattern[:-1]))
 
 
 def is_normal_path(text: str, prefixes: Collection[Pattern]) -> bool:
@@ -38,6 +40,8 @@ def is_normal_path(text: str, prefixes: Collection[Pattern]) -> bool:
         for encoded, plain in _ENCODED.items():
             text = text.replace(encoded, plain)
     segments = _SEPARATOR.split(text)
+    if not any(prefix[0] for prefix in prefixes):  # The folder may stand anywhere, in any text.
+        return ".." not in segments
     # A last slash only names a folder, unless a pattern cares how the path ends.
     inner = segments[1:] if any(prefix[-1] for prefix in prefixes) else segments[1:-1]
     return ".." not in segments and "." not in segments and "" not in inner

@@ -12,7 +12,7 @@ from parapet.policy.reading import UnfitValue
 from parapet.policy.rule import Rule
 from parapet.policy.slice import Slice, Verdict
 from parapet.policy.uses import Uses
-from parapet.policy.vocabulary import RESULT, TEXT_KEYS, Gate, Resource, show_path
+from parapet.policy.vocabulary import RESULT, TEXT_KEYS, TOOL, Gate, Resource, show_path
 from parapet.principal import Principal, Uid, show_uid
 
 K = TypeVar("K")
@@ -151,10 +151,13 @@ class Planner:
         self._verdicts: dict[Hashable, Verdict] = {}
 
     def target(self, gate: Gate, resource: Resource) -> Target:
-        key = (gate, resource)
-        return self._targets.get(key) or _remember(
-            self._targets, key, Target(gate, resource, self._index.get(gate, {}), self._entities)
-        )
+        return self._targets.get((gate, resource)) or self._new_target(gate, resource)
+
+    def _new_target(self, gate: Gate, resource: Resource) -> Target:
+        target = Target(gate, resource, self._index.get(gate, {}), self._entities)
+        if gate is TOOL and RESULT in self.gates:  # A tool whose result is sure to be denied must not run.
+            target.lacking |= self.target(RESULT, resource).lacking
+        return _remember(self._targets, (gate, resource), target)
 
     def plan(self, gate: Gate, resource: Resource, principal: Principal) -> Plan:
         target = self.target(gate, resource)

@@ -176,3 +176,10 @@ def test_server_sent_events_are_redacted_across_frames(govern):
     assert list(governed_answer(lambda: iter(events("Card ", CARD[:6], CARD[6:])))()) == events(
         "Card ", GONE, ""
     )
+
+
+def test_all_of_a_frame_and_each_named_field_of_a_stream_is_redacted(govern):
+    govern(PERMIT + alter("post"))
+    assert list(governed_answer(lambda: iter([f"id: {CARD}\ndata: a\n\n"]))()) == [f"id: {GONE}\ndata: a\n\n"]
+    login = {"password": "Tr0ub" + "4dor&3x"}
+    assert list(governed_answer(lambda: iter([login]))()) == [{"password": "[REDACTED:password]"}]

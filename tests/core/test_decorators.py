@@ -153,6 +153,8 @@ def test_misuse_is_refused_when_decorating():
         return lambda *args, **kwargs: function(*args, **kwargs)
 
     for misuse, message in (
+        (lambda: governed_tool(scan="bdy")(lambda body, **more: None), '"bdy"'),
+        (lambda: governed_tool(scan="more")(lambda **more: None), '"more"'),
         (lambda: governed_tool(hiding(bare)), "functools.wraps"),
         (lambda: governed_tool(FrameworkTool()), "directly above `def`"),
         (lambda: governed_tool(FrameworkTool), "takes a function"),

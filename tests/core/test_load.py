@@ -12,6 +12,12 @@ ANY = "(principal, action, resource)"
 TOOLS = "(principal, action, resource is Tool)"
 
 MISTAKES = [
+    (
+        '@stage("pre") forbid (principal, action in [Action::"approve", Action::"tool_call"], resource);',
+        "approving has no stage",
+    ),
+    (f'forbid {TOOLS} when {{ context.args.p like "./data/*" }};', "always denied"),
+    (f"forbid {TOOLS} when {{ context.args.a.lessThan(decimal(principal.id)) }};", "written out"),
     (f"forbid {ANY} when {{ 1 + }};", "syntax error"),
     (f"forbid {ANY}", 'end in ";"'),
     (f"forbid {TOOLS} when {{ context.args.a > 9.99 }};", "decimal"),
@@ -96,6 +102,7 @@ def test_mistake_is_refused_with_its_line(folder, policy, message):
     "policy",
     [
         f"forbid {ANY} when {{ context has args && context.args has a }};",
+        f'@tag("pci") @usage("x") @storage("y") @node("z") forbid {ANY} when {{ Tool::"t" == resource && context.args has a }};',
         f"forbid {ANY} when {{ resource is Tool }} when {{ context.args has a }};",
         f'forbid {ANY} when {{ action != Action::"tool_call" || context.args has a }};',
         f'forbid {ANY} when {{ if resource in Label::"l" then context.args has a else false }};',

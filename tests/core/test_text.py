@@ -47,6 +47,10 @@ class Loose:
         self.undeclared = text
 
 
+class Lazy(pydantic.BaseModel):
+    lines: collections.abc.Iterable[str]
+
+
 WRAPPERS = [
     lambda x: [{"role": "user", "content": [{"type": "text", "text": x}]}],
     lambda x: [{"role": "assistant", "tool_calls": [{"function": {"arguments": f'{{"card": "{x}"}}'}}]}],
@@ -58,6 +62,9 @@ WRAPPERS = [
     lambda x: rows("select 1 as id, ? as card", x),
     lambda x: rows("select ? as id, 1 as id", x),
     Loose,
+    lambda x: Lazy(lines=[x]),
+    lambda x: {"type": "document", "source": "crm", "rows": [{"result": x.replace(" ", "")}]},
+    lambda x: {"type": "message", "signature": x.replace(" ", "")},
     lambda x: {"nested": iter([[x]])},
     lambda x: {"type": "image", "source": {"type": "base64", "data": IMAGE}, "alt": x},
     lambda x: f"![](data:image/png;base64,{IMAGE}) {x}",
@@ -171,6 +178,8 @@ def streams(items):
         str,
         str.encode,
         lambda text: {"type": "token", "text": text},
+        lambda text: {"type": "text", "data": text},
+        lambda text: f"data: {json.dumps(text)}\n\n: ping\n\n",
         lambda text: f"event: token\ndata: {text}\n\n",
         lambda text: json.dumps({"text": text}).encode() + b"\n",
     ],
@@ -331,3 +340,39 @@ def test_scoring_large_sources_has_the_time_limit(govern, monkeypatch):
     denied = denial(governor.check_output, "It left.", sources=["The parcel left. " * 5000])
     release.set()
     assert "timed out" in str(denied)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda text: {"type": "response", "output": text},
+        lambda text: {"role": "assistant", "content": "Hello!", "summary": text},
+        lambda text: {"role": "assistant", "content": text},
+        lambda text: types.SimpleNamespace(type="text", body=text),
+        lambda text: iter([{"type": "text", "data": text}]),
+    ],
+)
+def test_a_record_that_looks_like_a_message_is_scored_whole(govern, alice, shape):
+    govern(GROUNDED)
+    alice.add_sources(ORDER)
+    assert not denial(governed_answer(lambda: shape("Order A1 has shipped with FedEx."))).decision.errors
+
+
+def test_a_fields_name_counts_in_streams_and_messages_too(govern):
+    govern(PERMIT + f"forbid {ANY} when {{ !context.secrets.isEmpty() }};")
+    login = {"password": "Tr0ub" + "4dor&3x"}
+    denial(governed_answer(lambda: iter([login])))
+    denial(governed_tool(lambda: {"type": "response", "body": login}))
+
+
+def test_odd_frames_and_broken_characters_hide_nothing(govern):
+    govern(NO_CARDS)
+    frames = [f"data: {CARD[:7]}\n\n", "data: \n\n\n\n", f"data: {CARD[7:]}\n\n", ":00\r\n" * 500 + "a\r\nb"]
+    denial(governed_answer(lambda: iter(frames)))
+    wide = CARD.translate({ord(digit): 0xFF10 + int(digit) for digit in "14"}).encode()
+    denial(governed_answer(lambda: iter([wide[:4], wide[4:]])))
+
+
+def test_a_scanned_keyword_may_arrive_by_position(govern):
+    govern(NO_CARDS)
+    denial(governed_model(scan="prompt")(lambda *args, **kwargs: None), CARD)

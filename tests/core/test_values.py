@@ -144,6 +144,12 @@ CASES = {
         "deny": ["/etc/passwd"],
         "error": ["/srv/data/../../etc", "/srv/data/./a", "/srv/data//a", "/srv/data/..\\x", "/srv/data/.."],
     },
+    '!(x like "My Files/*" || x like "tenant-*/public/*")': {
+        "allow": ["My Files/a", "tenant-1/public/a"],
+        "error": ["My Files/../a", "tenant-1/public/../../a"],
+    },
+    'x like "../*" || x like "*/../*"': {"allow": ["a/b"], "error": ["../a", "a/../b"]},
+    'x like "*/admin/*"': {"allow": ["see http://a.com"], "error": ["a/admin/../b"]},
     'x like "/etc/*.key"': {"deny": ["/etc/a.key"], "error": ["//etc/a.key", "/etc/a.key/"]},
     '!(x like "https://example.com/docs/*")': {
         "allow": ["https://example.com/docs/a?next=http://b/../"],
@@ -271,3 +277,11 @@ def test_a_wrappers_positional_arguments_cannot_hide_behind_has(govern):
     tool = governed_tool(name="tool")(lambda *args, **kwargs: "ran")
     assert tool("A1", amount=5) == "ran"
     assert "cannot tell which one" in str(denial(tool, "A1", 500))
+
+
+def test_a_result_policy_on_a_missing_parameter_keeps_the_tool_from_running(govern):
+    govern(
+        PERMIT
+        + '@stage("result") forbid (principal, action, resource == Tool::"t") when { context.args has amt };'
+    )
+    assert "is not a parameter" in str(denial(governed_tool(name="t")(lambda amount: 1 / 0), 1))
