@@ -11,6 +11,11 @@ from typing import NamedTuple
 from parapet.errors import PolicyError, Problem
 from parapet.policy.folder import CHECKS
 
+MAX_KEY_PARTS = 100
+"""tomllib's memory grows with the square of a dotted key's length."""
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}"
+
 
 class Budget(NamedTuple):
     tool: str
@@ -34,6 +39,9 @@ def read_checks(text: str | None) -> Checks:
         return Checks()
     if not text.strip():
         raise PolicyError(Problem(CHECKS, 1, "the file is empty", "delete it, or write a setting"))
+    if deep := re.search(_DEEP_KEY, text):
+        at = text.count("\n", 0, deep.start()) + 1
+        raise PolicyError(Problem(CHECKS, at, f"a key has more than {MAX_KEY_PARTS} dotted parts"))
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
