@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,7 +19,10 @@ from parapet.policy.vocabulary import ENTITY_TYPES, PRINCIPAL_ATTRIBUTES, sugges
 from parapet.principal import Uid, show_uid
 
 MAX_LEVELS = 64
+MAX_ANCESTORS = 5_000_000
+"""Summed over all entities. A wide hierarchy needs the square of its file's size."""
 _FIELDS = ("uid", "attrs", "parents", "tags")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def as_json(uid: Uid) -> dict[str, str]:
@@ -138,6 +142,8 @@ class Entities:
             case {"__entity": {"type": str(kind), "id": str(name)}} | {"type": str(kind), "id": str(name)}:
                 if kind not in ENTITY_TYPES:
                     raise self._mistake(f'unknown entity type "{kind}"', kind, suggest(kind, ENTITY_TYPES))
+                if _SURROGATE.search(name):  # Cedar would meet a parent's id only in a request.
+                    raise self._mistake(f"the id {json.dumps(name)} is not valid Unicode")
                 return kind, name
         raise self._mistake('an entity is written as {"type": "Role", "id": "admin"}')
 
@@ -149,6 +155,7 @@ class Entities:
             raise self._mistake(f"{show_uid(uid)} is its own ancestor", uid[1]) from None
         ancestors: dict[Uid, frozenset[Uid]] = {}
         levels: dict[Uid, int] = {}
+        total = 0
         for uid in order:
             parents = self._parents.get(uid, ())
             levels[uid] = 1 + max((levels[parent] for parent in parents), default=0)
@@ -157,6 +164,8 @@ class Entities:
                     f"{show_uid(uid)} is more than {MAX_LEVELS} levels down a hierarchy", uid[1]
                 )
             ancestors[uid] = frozenset([uid]).union(*[ancestors[parent] for parent in parents])
+            if (total := total + len(ancestors[uid]) - 1) > MAX_ANCESTORS:
+                raise self._mistake(f"the entities have more than {MAX_ANCESTORS:,} ancestors in all")
         return ancestors
 
     def _mistake(self, message: str, near: str = "", hint: str = "") -> PolicyError:

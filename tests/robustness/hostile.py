@@ -57,6 +57,9 @@ FOLDERS = {
     "deep policy": lambda: {"b.cedar": "permit (principal, action, resource) when {" + "(" * 10**6},
     "deep entities.json": lambda: {"entities.json": "[" * 10**6},
     "cyclic roles": lambda: {"entities.json": roles((n, [(n + 1) % 10_000]) for n in range(10_000))},
+    "wide hierarchy": lambda: {
+        "entities.json": roles([("hub", range(10_000)), *((f"under{n}", ["hub"]) for n in range(10_000))])
+    },
     "deep checks.toml": lambda: {"checks.toml": "allow = " + "[" * 10**6},
     "deep key in checks.toml": lambda: {"checks.toml": "a . 'b'.\"c\"." * 50_000 + "a = 1"},
     "huge pattern": lambda: {"checks.toml": "[patterns]\na = '((a{999}){999}){999}'"},
