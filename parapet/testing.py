@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Generic, TypeVar, Unpack
 
 from parapet.decision import Decision, Snapshot
@@ -133,9 +134,11 @@ class ScriptedJudge(_Script[Collection[str]]):
         return {name: name in found for name in violations}
 
 
-def assert_cases_pass(policy_dir: str | os.PathLike[str], *, app: str | None = None) -> None:
+def assert_cases_pass(
+    policy_dir: str | os.PathLike[str], *, app: str | os.PathLike[str] | ModuleType | None = None
+) -> None:
     """Run the folder's `*.test.yaml` cases as `parapet test` does. Failures raise `AssertionError`."""
-    from parapet.authoring.cases import run_cases  # It imports this module.
+    from parapet.authoring.cases import run_cases  # Slow to import.
     from parapet.authoring.rehearsal import Rehearsal
 
     folder = Path(policy_dir)

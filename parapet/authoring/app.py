@@ -6,16 +6,22 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
 
 from parapet.decorators.guard import Guard
 from parapet.errors import ParapetError, PolicyError
 from parapet.governor import declared, governor
 from parapet.policy.load import Backends
 from parapet.policy.vocabulary import Resource
+
+Module = str | os.PathLike[str] | ModuleType
+"""A module's name, its file, or the module itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +33,15 @@ class App:
     """Those of the governor that it configures on import, else the defaults."""
 
 
-def import_app(modules: Sequence[str]) -> App:
-    """Import `modules` from the current folder. Raises `PolicyError` if they load a bad policy folder."""
+def import_app(modules: Sequence[Module]) -> App:
+    """Names are found from the current folder. Raises `PolicyError` if a module loads bad policies."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     for module in modules:
-        _import(module)
+        if not isinstance(module, str | os.PathLike | ModuleType):
+            raise TypeError(f"an app is a module, its name or its file, not a {type(module).__name__}")
+        if not isinstance(module, ModuleType):
+            _import(os.fspath(module))
     gc.unfreeze()  # Servers freeze the heap before they fork, which hides it from get_objects().
     # Tools live in classes, closures and frameworks' registries, so no namespace lists them all.
     guards = {each.resource: each for each in gc.get_objects() if type(each) is Guard and _is_whole(each)}
@@ -44,8 +53,26 @@ def _is_whole(guard: Guard) -> bool:
     return getattr(guard, "resource", None) in declared.resources
 
 
+def _name_of(module: str) -> str:
+    """The name to import `module` by. The folder of a file from elsewhere is put on `sys.path`."""
+    target = re.sub(r":[\w.]+$", "", module)  # As in shop:app.
+    if not target.endswith(".py") and Path(target).name == target:
+        return target
+    path = Path(os.path.abspath(os.path.expanduser(target.removesuffix(".py"))))
+    root = Path.cwd()
+    if root not in path.parents or "." in str(path.relative_to(root)):
+        if not (path.is_dir() or Path(f"{path}.py").is_file()):
+            raise ParapetError(f"cannot import {module}: there is no such file")
+        root = next((each for each in path.parents if not (each / "__init__.py").exists()), path.parent)
+        sys.path.insert(0, str(root))
+        top = path.relative_to(root).parts[0]
+        if (taken := sys.modules.get(top)) and root not in Path(getattr(taken, "__file__", "") or "").parents:
+            raise ParapetError(f'cannot import {module}: another module is already named "{top}"')
+    return ".".join(path.relative_to(root).parts)
+
+
 def _import(module: str) -> None:
-    name = module.partition(":")[0].removesuffix(".py").removeprefix("./").replace("/", ".")
+    name = _name_of(module)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Stdout may be carrying JSON.
             importlib.import_module(name)

@@ -13,10 +13,11 @@ from parapet.authoring.finding import ERROR, WARNING
 from parapet.authoring.shapes import ABSENT, UNFIT, UNKNOWN, Found, Signature
 from parapet.errors import Problem
 from parapet.policy.coverage import Coverage, Group
+from parapet.policy.folder import CHECKS
 from parapet.policy.load import Policies
 from parapet.policy.rule import Rule
 from parapet.policy.uses import How
-from parapet.policy.vocabulary import EACH, RECORD, Path, Resource, show_path, suggest
+from parapet.policy.vocabulary import EACH, NUMBER, RECORD, Path, Resource, show_path, suggest
 from parapet.principal import show_uid
 
 ABSENT_OK = "may_be_absent"
@@ -33,6 +34,7 @@ class Arguments:
         self._tests: list[tuple[validator.Readings, Rule, pst.Expr, Resource]] = []
 
     def problems(self) -> Report:
+        yield from self._of_budgets()
         for rule in self._policies.rules:
             if "args" in rule.uses.keys:
                 yield from self._of_rule(rule)
@@ -45,6 +47,18 @@ class Arguments:
                 )
                 message = f"{types or 'an argument has the wrong type'} in {_name(tool)}"
                 yield ERROR, rule.problem(message, f"Cedar: {complaint}")
+
+    def _of_budgets(self) -> Report:
+        for name, budget in self._policies.checks.budgets.items():
+            for tool, signature in self._signatures.items():
+                if not budget.sum or (tool.type, tool.name) != ("Tool", budget.tool):
+                    continue
+                found = signature.find(("context", "args", budget.sum))
+                if not found.is_missing and found.kinds.isdisjoint((NUMBER, UNKNOWN)):
+                    message = (
+                        f'the budget "{name}" sums {budget.sum}, which is {_kinds(found)} in {_name(tool)}'
+                    )
+                    yield ERROR, Problem(CHECKS, budget.line, message, "only a number can be summed")
 
     def _of_rule(self, rule: Rule) -> Report:
         covered = [

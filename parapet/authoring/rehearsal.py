@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from parapet.authoring.app import App, import_app
+from parapet.authoring.app import App, Module, import_app
 from parapet.authoring.scenario import Approval, Scenario
 from parapet.decision import Decision
 from parapet.errors import ParapetError, Refusal
@@ -21,13 +21,13 @@ from parapet.governor.tally import amount_of
 from parapet.policy.folder import read_folder
 from parapet.policy.load import Backends, load
 from parapet.policy.slice import Verdict
+from parapet.policy.verify import known_names
 from parapet.policy.vocabulary import RESULT, TOOL, Resource, suggest
 from parapet.principal import Principal
 from parapet.scanners import Finding, Scanner
 from parapet.scorers import Scorers
 from parapet.session.block import Session, governance
 from parapet.store.review import HoldingRule, Review, Subject
-from parapet.testing import ScriptedJudge
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _SECONDS = 30.0
@@ -63,20 +63,30 @@ class _KindsOnly:
         return []
 
 
+class _NoJudge:
+    """Lets a folder that reads `context.judge` load. The verdicts come from the scenario."""
+
+    def judge(self, answer: str, violations: Mapping[str, str]) -> Mapping[str, bool]:
+        return dict.fromkeys(violations, False)
+
+
 class Rehearsal:
     """`modules` are the application's. Each of `transforms` that it lacks leaves the text as it is."""
 
-    def __init__(self, folder: Path, modules: Sequence[str] = (), transforms: Collection[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, modules: Sequence[Module] = (), transforms: Collection[str] = ()
+    ) -> None:
         files = read_folder(folder)
         self._app = import_app(modules) if modules else App()
         own = self._app.backends.transforms
         functions = {name: str for name in transforms if name != "redact"} | dict(
             own if isinstance(own, Mapping) else {}
         )
-        scorers = Scorers(judge=ScriptedJudge())
+        scorers = Scorers(judge=_NoJudge())
         scanners = [_KindsOnly(scanner) for scanner in self._app.backends.scanners]
         self.policies = load(files, Backends(scorers, "rules", scanners, functions), origin=str(folder))
         self._keeper = _Unaudited(self.policies, Gatherer(scorers, functions, _SECONDS))
+        self._known = known_names(self.policies, self._app.resources) if modules else None
         self._declared: dict[tuple[str, str], list[Resource]] = {}
         for resource in self._app.resources:
             self._declared.setdefault((resource.type, resource.name), []).append(resource)
@@ -158,12 +168,45 @@ class Rehearsal:
         if scenario.approve:
             reviews = [rule.label for rule in self.policies.rules if rule.is_review]
             named.append(("review policy", scenario.approve.held_by, reviews))
+        named += self._named_by_app(scenario)
         if scenario.has("tool") and not (tool := self.resource("Tool", scenario.tool)).open:
             named.append(("argument", scenario.args, tool.parameters))
         for what, names, known in named:
             for name in (name for name in names if name not in known):
                 hint = suggest(name, known)
                 yield f'unknown {what} "{name}"' + (f" ({hint})" if hint else "")
+        # Approvals do not read arguments, and a result's case need give only those that its policies read.
+        if scenario.has("tool") and not (scenario.approve or scenario.has("result")):
+            for name in (name for name in self._required(scenario.tool) if name not in scenario.args):
+                yield f'missing argument "{name}", which {scenario.tool} requires'
+
+    def _named_by_app(self, scenario: Scenario) -> Iterator[tuple[str, Collection[str], Collection[str]]]:
+        if (known := self._known) is None:
+            return
+        if scenario.has("tool"):
+            yield "tool", [scenario.tool], known["Tool"]
+            yield "label", scenario.labels, known["Label"]
+            if declared := self._declared.get(("Tool", scenario.tool)):
+                own = {("Tool", scenario.tool), *(("Label", each) for it in declared for each in it.labels)}
+                labels = {
+                    name for kind, name in self.policies.entities.expand(frozenset(own)) if kind == "Label"
+                }
+                yield f"label of {scenario.tool}:", scenario.labels, labels
+        elif scenario.resource:
+            kind = "Model" if scenario.has("prompt") else "Answer"
+            yield kind.lower(), [scenario.resource], {*known[kind], kind.lower()}
+        yield "history label", scenario.history.labels, known["Label"]
+        yield "called tool", scenario.history.called, known["Tool"]
+
+    def _required(self, tool: str) -> list[str]:
+        guard = self._app.guards.get(resource := self.resource("Tool", tool))
+        return [
+            name
+            for name, each in (guard.binder.signature.parameters.items() if guard else ())
+            if name in resource.parameters
+            and each.default is each.empty
+            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
 
 
 def _approval(approval: Approval, held: Resource, by: Principal) -> Call:

@@ -8,7 +8,6 @@ import datetime
 import enum
 import functools
 import inspect
-import ipaddress
 import numbers
 import os
 import sys
@@ -23,6 +22,7 @@ import pydantic
 
 from parapet.decorators.guard import Guard
 from parapet.policy.vocabulary import BOOL, DATETIME, EACH, NUMBER, RECORD, SET, STRING, Path, Resource
+from parapet.records import _other_names
 
 UNKNOWN, ABSENT, UNFIT = "anything", "absent", "of a type that Cedar cannot represent"
 
@@ -34,7 +34,7 @@ _SCALARS: tuple[tuple[Any, str], ...] = (
     (numbers.Real | Decimal, NUMBER),
     (datetime.datetime, DATETIME),
     (datetime.date | datetime.time | datetime.timedelta | bytes | bytearray, UNFIT),
-    (pydantic.AnyUrl | pydantic.SecretStr | ipaddress.IPv4Address | ipaddress.IPv6Address, UNFIT),
+    (pydantic.SecretStr, UNFIT),
 )
 _WRAPPERS = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
 _MAX_ALIASES = 20
@@ -180,6 +180,8 @@ def _of_class(cls: Any, arguments: tuple[Any, ...]) -> Iterator[Shape]:
         yield from _of_values(cls) if len(cls) else [Shape(UNKNOWN)]
     elif kind := next((kind for base, kind in _SCALARS if issubclass(cls, base)), None):
         yield Shape(kind)
+    elif cls.__module__.startswith(("pydantic.networks", "ipaddress")):
+        yield Shape(STRING)
     elif hasattr(cls, "__required_keys__"):  # A TypedDict, from typing or typing_extensions.
         optional = getattr(cls, "__optional_keys__", ())
         fields = {
@@ -190,6 +192,8 @@ def _of_class(cls: Any, arguments: tuple[Any, ...]) -> Iterator[Shape]:
         yield Shape(RECORD, others=arguments[1] if len(arguments) == 2 else Any)
     elif issubclass(cls, list | tuple | abc.Set) or cls in (abc.Sequence, abc.MutableSequence):
         yield Shape(SET, others=_Either(*(each for each in arguments or [Any] if each is not ...)))
+    elif issubclass(cls, types.SimpleNamespace) or _is_row(cls):
+        yield Shape(RECORD, others=Any)
     elif cls is not pydantic.BaseModel and (
         issubclass(cls, pydantic.BaseModel) or dataclasses.is_dataclass(cls)
     ):
@@ -200,15 +204,29 @@ def _of_class(cls: Any, arguments: tuple[Any, ...]) -> Iterator[Shape]:
         yield Shape(UNKNOWN)
 
 
+def _is_row(cls: type) -> bool:
+    return issubclass(cls, abc.Sequence) and (hasattr(cls, "_mapping") or hasattr(cls, "keys"))
+
+
 def _of_record(cls: Any) -> Shape:
-    if not issubclass(cls, pydantic.BaseModel):
-        hints = _hints(cls)
-        return Shape(
-            RECORD, {each.name: _or_none(hints[each.name], each) for each in dataclasses.fields(cls)}
-        )
-    fields = {name: _or_none(each.annotation, each) for name, each in cls.model_fields.items()}
-    fields |= dict.fromkeys(cls.model_computed_fields, Any)
-    return Shape(RECORD, fields, Any if cls.model_config.get("extra") == "allow" else None)
+    if issubclass(cls, pydantic.BaseModel):
+        fields = {name: _or_none(each.annotation, each) for name, each in cls.model_fields.items()}
+        fields |= dict.fromkeys(cls.model_computed_fields, Any)
+        others = Any if cls.model_config.get("extra") == "allow" else None
+    else:
+        hints, others = _hints(cls), None
+        fields = {each.name: _or_none(hints[each.name], each) for each in dataclasses.fields(cls)}
+    for name, attribute in _other_names(cls).items():
+        if name not in fields and not hasattr(pydantic.BaseModel, name):
+            fields[name] = fields[attribute] if attribute in fields else _of_property(cls, attribute)
+    return Shape(RECORD, fields, others)
+
+
+def _of_property(cls: type, name: str) -> Any:
+    member = inspect.getattr_static(cls, name, None)
+    getter = getattr(member, "fget", None) or getattr(member, "func", None)
+    annotation = getattr(getter, "__annotations__", {}).get("return", Any)
+    return _resolved(annotation, getattr(getter, "__globals__", {}))
 
 
 def _or_none(annotation: Any, field: Any) -> Any:

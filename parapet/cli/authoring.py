@@ -23,7 +23,7 @@ def add_folder(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODULE",
-        help="import this module from the current folder, for its tools and its governor's options",
+        help="import this module or .py file, for its tools and its governor's options",
     )
     parser.add_argument(
         "--transform", action="append", default=[], metavar="NAME", help="take this transform to exist"
@@ -43,7 +43,7 @@ def errors_as_json(run: Command) -> Command:
         try:
             return run(args)
         except (ParapetError, OSError) as error:
-            if not args.json or isinstance(error, BrokenPipeError):
+            if not getattr(args, "json", False) or isinstance(error, BrokenPipeError):
                 raise
             problems = error.problems if isinstance(error, PolicyError) else ()
             print_json({"ok": False, "error": str(error), "problems": list(map(asdict, problems))})

@@ -7,8 +7,9 @@ import contextlib
 import json
 from typing import Any
 
+from parapet.cli.authoring import errors_as_json
 from parapet.cli.terminal import inert
-from parapet.errors import ParapetError
+from parapet.errors import GovernanceDenied, ParapetError
 from parapet.governor import Governor, governor
 from parapet.principal import Principal, show_uid
 from parapet.store import location
@@ -46,6 +47,7 @@ def _add_store(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--store", metavar="URL", help=f"the store (default: {location.DEFAULT})")
 
 
+@errors_as_json
 def run(args: argparse.Namespace) -> int:
     try:
         if args.action == "prune":
@@ -60,7 +62,10 @@ def run(args: argparse.Namespace) -> int:
             _print_list(reviews.pending(by=by), args.json)
             return 0
         act = {"show": reviews.get, "approve": reviews.approve, "reject": reviews.reject}[args.action]
-        review = act(args.id, by=by)
+        try:
+            review = act(args.id, by=by)
+        except GovernanceDenied as denied:
+            raise ParapetError("; ".join([str(denied), *getattr(denied, "__notes__", ())])) from None
     if args.json:
         print(json.dumps(_as_json(review), indent=2))
     else:
@@ -78,6 +83,9 @@ def _governor(args: argparse.Namespace) -> Governor:
     import_app([args.app])
     if governor._default is None:
         raise ParapetError(f"{args.app} does not call parapet.configure() when it is imported")
+    holder = governor._default._keeper.ledger.holder
+    if holder._store is None:  # It keeps its reviews in the store, and not in a place of its own.
+        _existing(holder.storage.url)
     return governor._default
 
 
@@ -85,7 +93,7 @@ def _existing(store: str | None) -> str:
     """In the wrong folder, a new store would say that nothing is waiting."""
     url = location.resolve(store)
     if (file := location.sqlite_file(url)) and not file.exists():
-        raise ParapetError(f"there is no store at {file}: run this where the agent runs, or give --store")
+        raise ParapetError(f"there is no store at {file}: run this where the agent runs, or name its store")
     return url
 
 

@@ -10,6 +10,7 @@ from parapet.governor import holding
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer, guarded
 from parapet.governor.holding import Holder
+from parapet.governor.readers import readers_of
 from parapet.governor.storage import seconds
 from parapet.governor.tally import Tally, tallies
 from parapet.policy.load import Policies
@@ -17,7 +18,7 @@ from parapet.policy.plan import Plan
 from parapet.policy.slice import Verdict
 from parapet.policy.vocabulary import RECORDED_KEYS
 from parapet.principal import Principal
-from parapet.session.history import NO_HISTORY, MemoryHistory, Past
+from parapet.session.history import NO_HISTORY, Past
 from parapet.store.review import Request, Review
 
 _ATTEMPTS = 8
@@ -43,27 +44,34 @@ class Ledger:
         """Whether the call may wait for the store, or for another call that does."""
         if not is_recorded(call, policies, plan):
             return False
-        return any(each.uses_store or each.reads_history for each in tallies(call, policies, plan, principal))
+        both = tallies(call, policies, plan, principal, self)
+        return any(each.uses_store or each.reads_history for each in both)
 
     def stores_return(self, call: Call) -> bool:
         history = call.session._history if call.session else None
-        is_read = call.policies is not None and "called" in call.policies.read.session
-        return is_read and history is not None and not isinstance(history, MemoryHistory)
+        if not (history and history.stored and call.policies):
+            return False
+        return "called" in readers_of(call.session, call.policies, self).read
 
     def returned(self, call: Call) -> None:
         """Add a tool, whose opening `call` was allowed, to `context.session.called`."""
         history, change = call.session._history if call.session else None, Past(called=[call.resource.name])
-        if isinstance(history, MemoryHistory):
-            history.add(change)
-        elif call.policies and call.principal and self.stores_return(call):
-            tally = Tally(call, call.principal)
-            tally.stored, tally.change = history, change
-            count = self.count if "called" in call.policies.enforced.session else self.try_to_count
-            count(tally, True)
+        if not history:
+            return
+        if history.stored and call.policies and call.principal:
+            readers, tally = readers_of(call.session, call.policies, self), Tally(call, call.principal)
+            tally.stored, tally.change, tally.ttl = history.stored, change, readers.ttl
+            if "called" in readers.enforced:
+                self.count(tally, True)
+            elif "called" not in readers.read or not self.try_to_count(tally, True):
+                for each in history.stored:
+                    each.unsaved.add(change)
+        if history.memory:
+            history.memory.add(change)
 
     def count(self, tally: Tally, counts: bool) -> dict[str, Any]:
         """Returns the context keys that were read."""
-        return tally.run(self.storage, self.session_ttl, lambda read: (read, counts), is_slow=False)
+        return tally.run(self.storage, lambda read: (read, counts), is_slow=False)
 
     def try_to_count(self, tally: Tally, counts: bool) -> dict[str, Any]:
         try:
@@ -91,7 +99,7 @@ class Passage:
     ) -> None:
         self._ledger, self._call, self._policies, self._plan = ledger, call, policies, plan
         self._principal = principal
-        self._needed, self._optional = tallies(call, policies, plan, principal)
+        self._needed, self._optional = tallies(call, policies, plan, principal, ledger)
         self._ready = _Needs()
         self._request: Request | None = None
         self._altered: Any = None
@@ -102,7 +110,7 @@ class Passage:
             raise Refusal(NO_HISTORY)
         for _ in range(_ATTEMPTS):
             asks = self._request is not None
-            verdict, answer = needed.run(ledger.storage, ledger.session_ttl, self._attempt, is_slow=asks)
+            verdict, answer = needed.run(ledger.storage, self._attempt, is_slow=asks)
             if verdict:
                 break
             if self.judged.if_approved and not may_hold:
@@ -114,7 +122,10 @@ class Passage:
             ledger.holder.note(call, self._principal, *answer)
         is_allowed = verdict.effect == "allow"
         if self._optional.uses_store and not call.is_preview and (is_allowed or self._plan.shadows):
+            self._optional.remembered = needed.remembered
             self._learn(ledger.try_to_count(self._optional, is_allowed))
+        if is_allowed and not call.is_preview:
+            needed.defer()
         return verdict
 
     def release(self, verdict: Verdict) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, TypeVar
 
 from parapet import audit
-from parapet.errors import Refusal, ReviewError, StoreError
+from parapet.errors import GovernanceDenied, Refusal, ReviewError, StoreError
 from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gate import Gatekeeper
@@ -21,6 +21,7 @@ from parapet.store.review import Review, ReviewStore, Status
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_OWN_CALL = "this is the approver's own call: only an approve permit with @self_approve lets them answer it"
 
 
 class Reviews:
@@ -89,7 +90,13 @@ class Reviews:
 
     def _gated(self, review_id: str, by: Principal, step: str) -> Review:
         review = self._find(review_id)
-        self._keeper.check(_call(review, by, step))
+        call = _call(review, by, step)
+        try:
+            self._keeper.check(call)
+        except GovernanceDenied as denied:
+            if call.gate is SELF_APPROVE and not (denied.policies or denied.decision.errors):
+                denied.add_note(_OWN_CALL)
+            raise
         return review
 
     def _find(self, review_id: str) -> Review:
@@ -121,6 +128,8 @@ def _call(review: Review, by: Principal, step: str) -> Call:
 
 def _pauses(timeout: float | None) -> Iterator[float]:
     """How long to sleep before each look."""
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float | None):
+        raise TypeError(f"timeout must be a number of seconds or None, not {type(timeout).__name__}")
     if timeout is not None and not timeout >= 0:
         raise ValueError("timeout must be a number of seconds that is not negative, or None")
     deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), _FIRST_PAUSE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import decimal
+import functools
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from parapet.errors import Refusal
 from parapet.governor.call import Call
+from parapet.governor.readers import readers_of
 from parapet.governor.storage import Storage
 from parapet.policy.checks import Budget
 from parapet.policy.load import Policies
@@ -21,6 +23,7 @@ from parapet.principal import Principal
 from parapet.session.history import MemoryHistory, Past, StoredHistory
 
 if TYPE_CHECKING:
+    from parapet.governor.passage import Ledger
     from parapet.store.database import Transaction
 
 T = TypeVar("T")
@@ -28,6 +31,7 @@ T = TypeVar("T")
 Decide = Callable[[dict[str, Any]], tuple[T, bool]]
 """Takes the context keys that were read. Returns its result, and whether the call is to be counted."""
 
+_ELSEWHERE = "this session's history is in another governor's store: give both governors the same store="
 _DIVISION = decimal.Context(prec=400, traps=[decimal.Inexact])
 
 
@@ -37,7 +41,12 @@ class Tally:
     def __init__(self, call: Call, principal: Principal) -> None:
         self._call, self._principal = call, principal
         self.memory: MemoryHistory | None = None
-        self.stored: StoredHistory | None = None
+        self.remembered = Past()
+        """What the history in memory held before this call."""
+        self.stored: tuple[StoredHistory, ...] = ()
+        self.deferred: tuple[StoredHistory, ...] = ()
+        """Named sessions that this call may leave unwritten."""
+        self.ttl: float | None = None
         self.reads_history = False
         self.change = Past()
         self.budgets: dict[str, Budget] = {}
@@ -46,23 +55,31 @@ class Tally:
     def uses_store(self) -> bool:
         return bool(self.stored or self.budgets)
 
-    def run(self, storage: Storage, session_ttl: float | None, decide: Decide[T], *, is_slow: bool) -> T:
+    def run(self, storage: Storage, decide: Decide[T], *, is_slow: bool) -> T:
         """`is_slow` says that `decide` itself asks a store."""
         if self.uses_store:
             storage.database()  # Importing SQLAlchemy is not the store's time.
         deadline, memory = storage.deadline(), self.memory
         with memory.deciding if memory and self.reads_history else contextlib.nullcontext():
-            read = {"session": self._shown(memory.past)} if memory and self.reads_history else {}
+            read = {}
+            if memory and self.reads_history:
+                self.remembered = memory.past
+                read["session"] = self._shown(self.remembered)
             if self.uses_store:
-                result, counts = self._in_store(storage, session_ttl, deadline, read, decide)
+                result, counts = self._in_store(storage, deadline, read, decide)
             else:
                 result, counts = storage.within(lambda: decide(read), deadline) if is_slow else decide(read)
             if memory and counts:
                 memory.add(self.change)
             return result
 
+    def defer(self) -> None:
+        """Keep an allowed call's names for a governor, or a reload, that reads them later in the block."""
+        for each in self.deferred:
+            each.unsaved.add(Past(self.change.labels, self.change.called))
+
     def _in_store(
-        self, storage: Storage, ttl: float | None, deadline: float, read: dict[str, Any], decide: Decide[T]
+        self, storage: Storage, deadline: float, read: dict[str, Any], decide: Decide[T]
     ) -> tuple[T, bool]:
         from parapet.store.schema import key_of
         from parapet.store.sessions import SessionRow
@@ -75,28 +92,34 @@ class Tally:
             for name, budget in budgets.items()
         }
         keys = {name: key_of("usage", name, *self._account(budget)) for name, budget in budgets.items()}
-        session = stored and key_of("session", stored.owner.tenant, stored.owner.id, stored.id)
-        if stored:
-            stored.store = stored.store or storage.url
-            if stored.store != storage.url:
-                raise Refusal("this session's history is in another governor's store")
+        sessions = {key_of("session", *each.name): each for each in stored}
+        for each in stored:
+            each.store = each.store or storage.url
+            if each.store != storage.url:
+                raise Refusal(_ELSEWHERE)
 
         def step(tx: Transaction) -> tuple[T, bool]:
             accounts = {name: Account(tx, key, budgets[name].window_seconds) for name, key in keys.items()}
             if accounts:
                 read["usage"] = {name: each.total_with(amounts[name]) for name, each in accounts.items()}
-            if row := SessionRow(tx, session) if session else None:
-                read["session"] = self._shown(Past(**row.fields))
+            rows = {key: SessionRow(tx, key) for key in sessions}
+            pasts = {key: Past(**row.fields).then(sessions[key].unsaved.past) for key, row in rows.items()}
+            if rows:
+                read["session"] = self._shown(functools.reduce(Past.beside, pasts.values(), self.remembered))
             result, counts = decide(read)
             if counts:
                 for name, account in accounts.items():
                     if amounts[name]:
                         account.add(amounts[name])
-                if row and self.change.filled:
-                    row.write(Past(**row.fields).then(self.change)._asdict(), ttl)
+            for key, row in rows.items():
+                past = pasts[key].then(self.change) if counts else pasts[key]
+                if past.filled and past._asdict() != row.fields:
+                    row.write(past._asdict(), self.ttl)
+                else:
+                    row.keep_alive(self.ttl)
             return result, counts
 
-        return storage.transact(step, [*keys.values(), *([session] if session else [])], deadline)
+        return storage.transact(step, [*keys.values(), *sessions], deadline)
 
     def _account(self, budget: Budget) -> tuple[str | None, ...]:
         who = self._principal
@@ -109,17 +132,27 @@ class Tally:
         return past._asdict()
 
 
-def tallies(call: Call, policies: Policies, plan: Plan, principal: Principal) -> tuple[Tally, Tally]:
+def tallies(
+    call: Call, policies: Policies, plan: Plan, principal: Principal, ledger: Ledger
+) -> tuple[Tally, Tally]:
     """What enforced policies depend on, and what they do not: a fault in the second changes no outcome."""
     needed, optional = Tally(call, principal), Tally(call, principal)
     history = call.session._history if call.session and "session" not in call.context else None
     change = needed.change = optional.change = _change(call, plan)
-    if isinstance(history, MemoryHistory):
-        needed.memory, needed.reads_history = history, "session" in plan.all_keys
-    elif history and ("session" in plan.keys or change.filled & policies.enforced.session):
-        needed.stored = history
-    elif history and ("session" in plan.all_keys or change.filled & policies.read.session):
-        optional.stored = history
+    if history and history.memory:
+        needed.memory, needed.reads_history = history.memory, "session" in plan.all_keys
+    if history and history.stored:
+        readers = readers_of(call.session, policies, ledger)
+        needed.ttl = optional.ttl = readers.ttl
+        changes = change.filled | {"called"} if call.gate is TOOL else change.filled
+        if readers.elsewhere and ("session" in plan.keys or changes & readers.elsewhere):
+            raise Refusal(_ELSEWHERE)
+        if "session" in plan.keys or change.filled & readers.enforced:
+            needed.stored = history.stored
+        elif "session" in plan.all_keys or change.filled & readers.read or readers.ttl:
+            optional.stored = history.stored  # With a ttl, any call shows that the session is in use.
+        if not needed.stored and (change.labels or change.called):
+            needed.deferred = history.stored
     if "usage" in policies.keys and "usage" not in call.context and call.gate in (TOOL, RESULT):
         for name, budget in policies.checks.budgets.items():
             if budget.tool != call.resource.name:

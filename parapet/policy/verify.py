@@ -23,7 +23,7 @@ def unknown_names(
     policies: Policies, declared: Collection[Resource], coverage: Coverage | None = None
 ) -> list[Problem]:
     """`coverage` is that of `declared`, if the caller has it already."""
-    known = _known(policies, declared)
+    known = known_names(policies, declared)
     tools = [resource for resource in declared if resource.type == "Tool"]
     return [
         *_entities(policies, known, (*RESOURCE_TYPES, "Label")),
@@ -35,11 +35,12 @@ def unknown_names(
 
 def unknown_roles(policies: Policies) -> list[Problem]:
     """The roles and groups that `entities.json` lacks, if it declares any. This needs no application."""
-    known = _known(policies, ())
+    known = known_names(policies, ())
     return list(_entities(policies, known, [kind for kind in ("Role", "Group") if known[kind]]))
 
 
-def _known(policies: Policies, declared: Collection[Resource]) -> dict[str, set[str]]:
+def known_names(policies: Policies, declared: Collection[Resource]) -> dict[str, set[str]]:
+    """The names that decorators and `entities.json` declare, by entity type."""
     known: dict[str, set[str]] = defaultdict(set)
     for kind, name in policies.entities.named:
         known[kind].add(name)

@@ -69,7 +69,8 @@ class governance:
 
     `governor` replaces the configured one, and `facts` become `context.facts`. `session=True` keeps
     `context.session` in memory for this block, and `session="<id>"` keeps it in the store, under this
-    principal. A nested block changes the principal and inherits the rest.
+    principal. A nested block changes the principal and inherits the rest: a session that it names is
+    read and recorded beside its opener's.
     """
 
     def __init__(

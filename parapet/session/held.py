@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from parapet.principal import Principal
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,21 @@ class HeldCall:
     name: str
     held_by: tuple[str, ...]
     args: Mapping[str, Any] = field(repr=False)
-    """The exact arguments of a tool or model call, by name, to repeat it with."""
+    """The exact arguments of a tool or model call, by name."""
     content: Any = field(repr=False)
     """The prompt or answer before any transform. For a tool, its arguments."""
+
+    def repeat(self, function: Callable[..., T], /, **hidden: Any) -> T:
+        """Call the governed `function` with `args`, each in the place that its signature gives it.
+
+        `hidden` are those that `args` leaves out: what a framework injects, and a model's credentials.
+        """
+        signature, given = inspect.signature(function), {**self.args, **hidden}
+        bound = signature.bind_partial()
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                bound.arguments[name], given = given, {}
+            elif name in given:
+                bound.arguments[name] = given.pop(name)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs, **given)

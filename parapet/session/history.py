@@ -27,6 +27,13 @@ class Past(NamedTuple):
             self.model_calls + more.model_calls,
         )
 
+    def beside(self, other: Past) -> Past:
+        """Two histories as one. A call may be in both, so the counts are not added."""
+        return self.then(other)._replace(
+            tool_calls=max(self.tool_calls, other.tool_calls),
+            model_calls=max(self.model_calls, other.model_calls),
+        )
+
     @property
     def filled(self) -> set[str]:
         """The names of the fields that are not empty."""
@@ -51,12 +58,18 @@ class StoredHistory:
     """`session="<id>"`: a name for a row in the store."""
 
     def __init__(self, owner: Principal, id: str) -> None:
-        self.owner, self.id = owner, id
+        self.name = (owner.tenant, owner.id, id)
         self.store: str | None = None
         """The URL of the store that it was first used with."""
+        self.unsaved = MemoryHistory()
+        """Labels and tools that no policy read when they came. The next call that uses the row adds them."""
 
 
-History = MemoryHistory | StoredHistory
+class History(NamedTuple):
+    """All that a block's calls read from and add to: its own session, and those of its openers."""
+
+    memory: MemoryHistory | None = None
+    stored: tuple[StoredHistory, ...] = ()
 
 
 def checked_session(session: Any) -> bool | str:
@@ -69,8 +82,10 @@ def checked_session(session: Any) -> bool | str:
 
 
 def history_for(session: bool | str, principal: Principal, outer: History | None) -> History | None:
-    """A nested block shares its opener's history, unless it names another session."""
-    if isinstance(session, str):
-        is_same = isinstance(outer, StoredHistory) and outer.id == session
-        return outer if is_same else StoredHistory(principal, session)
-    return outer or (MemoryHistory() if session else None)
+    """A nested block keeps its opener's history. If it names a session, it has that one as well."""
+    if not isinstance(session, str):
+        return outer or (History(MemoryHistory()) if session else None)
+    own, outer = StoredHistory(principal, session), outer or History()
+    if any(each.name == own.name for each in outer.stored):
+        return outer
+    return outer._replace(stored=(*outer.stored, own))

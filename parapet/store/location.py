@@ -28,7 +28,10 @@ def resolve(url: str | None) -> str:
         raise ValueError(
             'a store is "sqlite:///<file>", with no options, or "postgresql://<user>@<host>/<db>"'
         )
-    return f"{SQLITE}{Path(path).absolute()}"
+    try:
+        return f"{SQLITE}{Path(path).expanduser().absolute()}"
+    except RuntimeError:
+        raise ValueError("the store's path starts with ~, and there is no such home folder") from None
 
 
 def sqlite_file(url: str) -> Path | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,12 @@ _FAULTS = {
     "42501": "does not grant this user the access it needs",
     "53100": "is full",
     "57014": "is locked by another process, or too slow",
+}
+# A failure to connect has no SQLSTATE. Its text is matched but never shown, since it can quote the URL.
+_CONNECTION_FAULTS = {
+    r"invalid connection option": "has an unknown option in its URL",
+    r"invalid \S+ value|bad value for": "has an option with a wrong value in its URL",
+    r'database ".*" does not exist': "names a database that does not exist: create it first",
 }
 _CLOCK_AND_VERSION = (
     f"(extract(epoch FROM clock_timestamp()) * 1000000)::bigint, (SELECT version FROM {schema.about.name})"
@@ -70,7 +77,8 @@ class Postgres:
     def fault(self, error: BaseException | None) -> str | None:
         state = getattr(error, "sqlstate", None) or "08"
         if state.startswith(("08", "28", "57P")):
-            return "is unreachable, or refused the login"
+            known = (fault for text, fault in _CONNECTION_FAULTS.items() if re.search(text, str(error)))
+            return next(known, "is unreachable, or refused the login")
         return _FAULTS.get(state, f"failed with SQLSTATE {state}")
 
     def close(self) -> None:

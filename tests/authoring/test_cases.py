@@ -217,3 +217,34 @@ def test_a_mistake_in_the_default_principal_is_reported_once(cli, folder):
     text = "principal: {id: a, role: x}\ncases:\n" + "- {name: c, tool: t, expect: allow}\n" * 3
     [problem] = cli("test", folder(PERMIT, {"a.test.yaml": text}), "--json").json["problems"]
     assert (problem["line"], problem["hint"]) == (1, 'did you mean "roles"?')
+
+
+DECLARING = """
+@governed_tool(labels="money")
+def refund(amount, /, *notes, currency="EUR", **more): ...
+@governed_tool(labels="untrusted")
+def read(): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("case", "said"),
+    [
+        ("tool: refnud", 'unknown tool "refnud" (did you mean "refund"?)'),
+        ("tool: read, labels: mony", 'unknown label "mony"'),
+        ("tool: read, labels: money", 'unknown label of read: "money"'),
+        ("tool: read, history: {labels: untrsted}", 'unknown history label "untrsted"'),
+        ("tool: read, history: {called: raed}", 'unknown called tool "raed"'),
+        ("prompt: hi, resource: gpt", 'unknown model "gpt"'),
+        ("tool: refund", 'missing argument "amount"'),
+        ("tool: refund, args: {amount: 1}, labels: money, history: {labels: untrusted, called: read}", ""),
+    ],
+)
+def test_a_case_may_name_only_what_the_application_declares(cases, app, case, said):
+    ran = cases(f"{case}, expect: allow", cedar=PERMIT, options=app(DECLARING))
+    assert ran.code == bool(said) and said in ran.out
+
+
+def test_explain_refuses_what_the_application_lacks(cli, folder, app):
+    ran = cli("explain", folder(PERMIT), *app(DECLARING), "--tool", "refnud")
+    assert ran.code == 1 and 'did you mean "refund"' in ran.err

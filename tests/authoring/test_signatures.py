@@ -9,7 +9,7 @@ import parapet
 from tests.support import PERMIT, forbid_tool
 
 SHOP = """
-import dataclasses, datetime as dt, enum, pathlib, pydantic, uuid
+import dataclasses, datetime as dt, enum, functools, ipaddress, pathlib, pydantic, types, uuid
 from decimal import Decimal
 from typing import *
 from typing_extensions import TypedDict
@@ -17,6 +17,10 @@ from typing_extensions import TypedDict
 class Address(pydantic.BaseModel):
     country: str
     zip: "str | None" = None
+    city_name: str = pydantic.Field("Bonn", alias="cityName")
+    site: pydantic.HttpUrl = pydantic.HttpUrl("https://shop.example")
+    @functools.cached_property
+    def is_near(self): return True
     @pydantic.computed_field
     def abroad(self) -> bool: return True
 
@@ -29,6 +33,10 @@ class Order:
     address: "Address"
     parent: "Optional[Order]" = None
     unresolved: "OnlyForTypeCheckers" = 1
+    host: ipaddress.IPv4Address = ipaddress.IPv4Address("10.0.0.1")
+    space: types.SimpleNamespace = dataclasses.field(default_factory=lambda: types.SimpleNamespace(a=1))
+    @property
+    def doubled(self) -> "Decimal": return self.total * 2
 
 @dataclasses.dataclass
 class Gift(Order):
@@ -70,6 +78,8 @@ SOUND = [
     "A.options.force && A has cc && A has day && A.order has parent.parent.total",
     "A.loose has x && A.ids.contains(1) && A.items.contains(1) && A.rest.contains(4)",
     "A.limits == {a: 1}",
+    'A.order.doubled > 2 && A.order.address.is_near && A.order.address.cityName == "Bonn"',
+    'A.order.address.site like "https:*" && A.order.host == "10.0.0.1" && A.order.space has a',
     "context.facts has cap && A.amount > context.facts.cap",
     "principal.claims has name && A.name == principal.claims.name || A.name == principal.id",
     "(if A.options.force then 1 else A.amount) == A.size",
@@ -95,6 +105,10 @@ WRONG = [
     ("A.either == true", "is a number or a string"),
     ('A.order.total == "1"', "context.args.order.total is a number"),
     ('A.options.force == "true"', "is a boolean"),
+    ('A.order.doubled == "1"', "context.args.order.doubled is a number"),
+    ("A.order.address.cityName > 1", "is a string"),
+    ("A.order.host > 1", "is a string"),
+    ("A.order.space > 1", "is a record"),
     ("A.env == 1", "is a string"),
     ('A.limits.a == "x"', "is a number"),
     ('A.day > datetime("2030-01-01")', "cannot represent"),
@@ -238,3 +252,12 @@ def test_the_deepest_policy_is_validated_from_a_small_stack(checked):
 
 def test_keyword_arguments_may_have_any_name(checked):
     assert checked(policy("A has anything"), "tool = governed_tool(lambda **more: 0, name='tool')") == []
+
+
+@pytest.mark.parametrize(
+    ("summed", "errors"), [("name", 1), ("tags", 1), ("cc", 1), ("amount", 0), ("either", 0), ("free", 0)]
+)
+def test_a_budget_must_sum_a_number(cli, folder, app, summed, errors):
+    checks = f'[budgets.spent]\ntool = "tool"\nsum = "{summed}"\nwindow = "1h"'
+    ran = cli("check", folder(forbid_tool("context.usage.spent > 5"), {"checks.toml": checks}), *app(SHOP))
+    assert (ran.code, ran.out.count(f'the budget "spent" sums {summed}')) == (errors, errors)

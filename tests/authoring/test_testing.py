@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 
 import parapet
@@ -85,3 +87,14 @@ def test_assert_cases_pass(folder):
         assert_cases_pass(
             folder(PERMIT, {"a.test.yaml": "cases: [{name: wrong, principal: a, tool: t, expect: deny}]"})
         )
+
+
+def test_an_application_can_be_given_as_a_module(folder, app):
+    app("@governed_tool\ndef refund(): ...")
+    shop = importlib.import_module("shop")
+    text = "cases: [{name: c, principal: a, tool: refund, expect: allow}]"
+    assert_cases_pass(folder(PERMIT, {"a.test.yaml": text}), app=shop)
+    with pytest.raises(AssertionError, match="unknown tool"):
+        assert_cases_pass(folder(PERMIT, {"a.test.yaml": text.replace("refund", "other")}), app=shop)
+    with pytest.raises(TypeError, match="an app is a module"):
+        assert_cases_pass(folder(PERMIT), app=shop.refund)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from parapet import Principal, governance
+from parapet import GovernanceDenied, Principal, governance
 from parapet.cli import main
 from tests.store.review_suite import APPROVERS, LARGE, POLICY, hold, plain_denial, refund
 from tests.support import PERMIT
@@ -105,3 +105,45 @@ def test_the_mail_example_holds_a_send_that_no_scanner_objects_to(tmp_path):
     assert "Injection findings in the message: 0" in lines
     assert "Held by no-send-after-untrusted: send to archive@mailbox.example" in lines
     assert lines[-1] == "Mail that left: ['tom@example.com']"
+
+
+def test_an_application_in_another_folder_is_found_by_its_path(govern, tmp_path):
+    govern(POLICY)
+    id = hold(refund, "A1", 250)
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "b" / "settings.py").write_text("STORE = 'sqlite:///../store.db'")
+    (tmp_path / "b" / "app.py").write_text(
+        f"import parapet, settings\nparapet.configure({str(tmp_path / 'policies0')!r}, store=settings.STORE)"
+    )
+
+    def listed(app, cwd=tmp_path / "a"):
+        command = [sys.executable, "-m", "parapet", "reviews", "list", *MANAGER, "--json", "--app", app]
+        return json.loads(subprocess.run(command, cwd=cwd, capture_output=True, check=False).stdout)
+
+    assert [each["id"] for each in listed("../b/app.py")] == [id]
+    assert "no such file" in listed("../b/ap.py")["error"]
+    (deeper := tmp_path / "a" / "deeper").mkdir()
+    assert "there is no store at" in listed(tmp_path / "b" / "app.py", deeper)["error"]
+
+
+def test_a_failure_is_json_too(govern, cli):
+    govern(POLICY)
+    id = hold(refund, "A1", 250)
+    for words, why in (
+        (["show", "nonsense", *MANAGER], "no review"),
+        (["approve", id, "--as", "bob"], "no permit"),
+    ):
+        code, out, _ = cli(*words, "--json")
+        assert (code, json.loads(out)["ok"]) == (1, False) and why in json.loads(out)["error"]
+
+
+def test_a_refused_self_approval_names_the_annotation(govern, cli):
+    reviews = govern(POLICY).reviews
+    id = hold(refund, "A1", 250)
+    for who, is_own in ((Principal("alice", roles="manager"), True), ("bob", False)):
+        with pytest.raises(GovernanceDenied) as denied:
+            reviews.approve(id, by=who)
+        assert any("@self_approve" in note for note in denied.value.__notes__) is is_own
+        assert "@self_approve" not in str(denied.value)
+    assert "@self_approve" in cli("approve", id, "--as", "alice", "--role", "manager")[2]

@@ -218,7 +218,7 @@ def test_asking_ahead_queues_but_spends_and_counts_nothing(govern, decisions):
         governor.reviews.approve(id, by=MARIA)
         decisions.clear()
         assert [keeper.held(call) for _ in range(3)] == [None] * 3
-        assert (decisions, session._history.past.tool_calls) == ([], 0)
+        assert (decisions, session._history.memory.past.tool_calls) == ([], 0)
         assert keeper.check(call).allowed
         assert governor.reviews.wait(id, 0) == "used"
         plain_denial(governor.authorize_tool, "refund", {"amount": 1})
