@@ -25,7 +25,7 @@ _LEAST_CHARS = 10
 """What any value counts as, so that the limit also bounds their number."""
 
 # What `repr` takes for printable, though it shows as nothing: fillers, joiners and variation selectors.
-_INVISIBLE = re.compile(
+INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _NUMERAL = re.compile(r"[+-]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})(e[+-]?\d{1,3})?")
@@ -107,7 +107,7 @@ class Loose(Exact):
         return body
 
     def text(self, text: str, label: str) -> str:
-        folded = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())
+        folded = INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())
         folded = "".join(folded.split())
         if not folded.isprintable():
             folded = "".join(filter(str.isprintable, folded))
@@ -145,7 +145,7 @@ class Shown(Exact):
 
     def text(self, text: str, label: str) -> str:
         kept = self._redact(text, label if len(label) <= MAX_LABELLED else "")
-        literal = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], repr(kept))
+        literal = INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], repr(kept))
         return literal if kept == text else f"{literal} <redacted {self._tag(text)}>"
 
     def secret(self, value: Any, depth: int) -> str:
