@@ -1,7 +1,7 @@
 """How every framework adapter reaches the gate: through the decorators, so that all decide alike.
 
 A tool is gated by running a governed function in place of its own. So the gate sees the arguments that
-the function receives, and a function that is decorated already needs nothing more.
+the function receives, and a function that is decorated already is not decided twice.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import inspect
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from parapet.decorators import governed_answer, governed_model
@@ -25,6 +26,7 @@ from parapet.errors import GovernanceDenied, GovernanceReviewRequired, Refusal
 from parapet.governor import surface
 from parapet.governor.governor import keeper_for
 from parapet.integrations import CannotGovern
+from parapet.integrations._errors import ToolGuard
 from parapet.session.block import current
 
 Function = Callable[..., Any]
@@ -50,14 +52,26 @@ def _gated(
     function: Any, name: str, injected: frozenset[str], guard: Guard | None, is_inside: bool
 ) -> Function:
     if guard is None:
-        return Governed(Guard(function, "Tool", name=name, injected=injected))
+        return Governed(ToolGuard(function, "Tool", name=name, injected=injected))
     if is_inside:
         direct = _guard_of(function.func if isinstance(function, functools.partial) else function)
         if direct and injected <= guard.hidden:
-            return function  # type: ignore[no-any-return]  # A proxy has its function's type.
+            return _with_guard(function, ToolGuard.like(direct))
         outer = Guard(function, "Tool", **guard.options, injected=injected)
         function = wrapped(function, lambda *call: handed_over(guard, outer.binder.bind(*call), outer.hidden))
-    return Governed(Guard(function, "Tool", **guard.options, injected=injected))
+    return Governed(ToolGuard(function, "Tool", **guard.options, injected=injected))
+
+
+def _with_guard(function: Any, guard: Guard) -> Function:
+    """A governed function, a method or a partial of either, with `guard` in place of its own."""
+    if isinstance(function, functools.partial):
+        twin = functools.partial(_with_guard(function.func, guard), *function.args, **function.keywords)
+        vars(twin).update(vars(function))
+        return twin
+    proxy: Any = Governed(guard)
+    if type(function) is BoundGoverned:
+        proxy = proxy.__get__(function._self_instance, function._self_owner)
+    return proxy  # type: ignore[no-any-return]  # A proxy has its function's type.
 
 
 def _guard_of(function: Any) -> Guard | None:
@@ -117,7 +131,7 @@ def _opaque(name: str, parameters: tuple[str, ...]) -> Function:
     async def tool(__run: Function, /, **_: Any) -> Any:
         return await __run()
 
-    guard = Guard(tool, "Tool", name=name, injected=frozenset(["__run"]))
+    guard = ToolGuard(tool, "Tool", name=name, injected=frozenset(["__run"]))
     guard.resource = guard.resource._replace(parameters=parameters)
     return Governed(guard)
 
@@ -169,8 +183,25 @@ def hold_of(denied: GovernanceDenied, function: Function) -> dict[str, str] | No
     if not (isinstance(denied, GovernanceReviewRequired) and guard and session):
         return None
     name = guard.resource.name
-    is_own = any((held.review_id, held.name) == (denied.review_id, name) for held in session.held)
-    return {"review_id": denied.review_id, "tool": name, "reason": str(denied)} if is_own else None
+    if not any((held.review_id, held.name) == (denied.review_id, name) for held in session.held):
+        return None
+    if (pauses := _pauses.get()) is not None:
+        pauses.append(str(denied))
+    return {"review_id": denied.review_id, "tool": name, "reason": str(denied)}
+
+
+_pauses: ContextVar[list[str] | None] = ContextVar("parapet_pauses", default=None)
+
+
+@contextlib.contextmanager
+def sub_agent_pauses() -> Iterator[list[str]]:
+    """The reasons for which agents paused inside one tool call. Some frameworks drop such a pause."""
+    reasons: list[str] = []
+    token = _pauses.set(reasons)
+    try:
+        yield reasons
+    finally:
+        _pauses.reset(token)
 
 
 async def is_held(function: Function, args: Args, kwargs: Kwargs) -> bool:

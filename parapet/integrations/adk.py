@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import logging
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
@@ -22,6 +23,7 @@ try:
     from google.adk.models.llm_response import LlmResponse
     from google.adk.plugins import BasePlugin
     from google.adk.runners import Runner
+    from google.adk.tools.agent_tool import AgentTool
     from google.adk.tools.function_tool import FunctionTool
     from google.adk.tools.set_model_response_tool import SetModelResponseTool
     from google.genai import types
@@ -35,6 +37,7 @@ __all__ = ["GovernedRunner"]
 
 _PLUGIN = "parapet"
 _STRUCTURED_ANSWER = "set_model_response"
+_ERROR_LOGGERS = ("plugins.plugin_manager", "runners", "workflow._node_runner")
 _SHAPE = Shape(
     "google.genai",
     "parts text function_call args function_response response inline_data file_data file_uri "
@@ -53,6 +56,8 @@ class GovernedRunner(Runner):
         super().__init__(**options)
         # First, since a plugin that returns a value keeps the later ones from being called.
         self.plugin_manager.plugins.insert(0, _Plugin(frozenset(names(ungated, "ungated"))))
+        for module in _ERROR_LOGGERS:
+            logging.getLogger(f"google_adk.google.adk.{module}").addFilter(_is_no_denial)
 
     def run_async(self, **options: Any) -> AsyncGenerator[Any, None]:
         events: AsyncGenerator[Any, None] = carried(self._events(options), Reentry(current.get()))
@@ -85,6 +90,11 @@ class GovernedRunner(Runner):
         finally:
             await history.release()
         raise denied
+
+
+def _is_no_denial(record: logging.LogRecord) -> bool:
+    """A denial is audited and raised. The ADK would also log it as a crash, three times."""
+    return not (record.exc_info and _gate.denial_in(record.exc_info[1]))
 
 
 class _Plugin(BasePlugin):
@@ -210,7 +220,9 @@ class _ToolRun:
             function = _gate.opaque(tool.name, schema := _schema(tool))
             running = _gate.call_opaque(tool.name, schema, args, lambda: self._run(tool, args, tool_context))
         try:
-            return await running
+            with _gate.sub_agent_pauses() as pauses:
+                result = await running
+            return {"error": pauses[-1]} if pauses and isinstance(tool, AgentTool) else result
         except Exception as error:
             if not (denied := _gate.denial_in(error)):
                 raise

@@ -35,6 +35,7 @@ try:
     )
     from agent_framework._middleware import _as_middleware_list
     from agent_framework._tools import _replacement_approval_request
+    from agent_framework.exceptions import ToolExecutionException
 except ImportError:
     require_extra("agent-framework", "agent_framework", needed_by=__name__)
     raise
@@ -77,21 +78,40 @@ class GovernedAgent(Agent[Any]):
         keywords["middleware"] = sorted(
             keywords["middleware"], key=lambda each: isinstance(each, _Chat | _Tools)
         )
+        context["session_context"].parapet_gates = keywords["middleware"][-2:]  # type: ignore[attr-defined]  # Ours.
         return context
+
+    async def _run_after_providers(self, *, context: Any, **options: Any) -> None:
+        await super()._run_after_providers(context=context, **options)
+        for gate in getattr(context, "parapet_gates", ()):
+            if isinstance(gate, _Chat) and gate.denied:
+                raise gate.denied
 
 
 class _Chat(ChatMiddleware):
     def __init__(self, tools: _Tools, ungated: frozenset[str]) -> None:
         self._tools, self._ungated = tools, ungated
+        self._has_prompted = False
+        self.denied: GovernanceDenied | None = None
+        """To be raised once the turn is stored."""
 
     async def process(self, context: ChatContext, call_next: Next) -> None:
-        with Reentry(self._tools.session):
-            await self._prompt(context)
-            await call_next()
-            result: Any = context.result
-            updates = [update async for update in result] if context.stream else []
-            response = await result.get_final_response() if context.stream else result
-            allowed = await self._answer(response)
+        response: Any = None
+        try:
+            with Reentry(self._tools.session):
+                await self._prompt(context)
+                self._has_prompted = True
+                await call_next()
+                result: Any = context.result
+                updates = [update async for update in result] if context.stream else []
+                response = await result.get_final_response() if context.stream else result
+                allowed = await self._answer(response)
+        except GovernanceDenied as denied:
+            if not (self._has_prompted and self._tools.has_run):
+                raise
+            # A run that raises stores nothing, and a model that never sees a result calls the tool again.
+            self.denied = denied
+            allowed = ChatResponse(messages=[], conversation_id=response and response.conversation_id)
         if not context.stream:
             context.result = allowed
         else:
@@ -149,7 +169,7 @@ def _read(part: Content) -> tuple[Kind, Any]:
 
 def _as_update(response: ChatResponse[Any]) -> ChatResponseUpdate:
     return ChatResponseUpdate(
-        contents=response.messages[0].contents,
+        contents=[part for message in response.messages for part in message.contents],
         role="assistant",
         response_id=response.response_id,
         conversation_id=response.conversation_id,
@@ -168,6 +188,7 @@ class _Tools(FunctionMiddleware):
     def __init__(self) -> None:
         self.session = current.get()
         self.malformed: set[str | None] = set()
+        self.has_run = False
 
     async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
         tool, call_id = context.function, context.metadata["call_id"]
@@ -175,10 +196,15 @@ class _Tools(FunctionMiddleware):
             if call_id in self.malformed:
                 context.result = _gate.deny_malformed(tool.name)
                 return
-            function = _function(tool)
+            function, self.has_run = _function(tool), True
             try:
-                context.result = await _invoke(tool, function, context, call_id)
+                with _gate.sub_agent_pauses() as pauses:
+                    context.result = await _invoke(tool, function, context, call_id)
                 return
+            except ToolExecutionException:  # How as_tool() ends when its agent pauses.
+                if not pauses:
+                    raise
+                context.result, hold = pauses[-1], None
             except GovernanceDenied as denied:
                 # Not an error: after three of those, the framework takes the agent's tools away.
                 context.result, hold = str(denied), _gate.hold_of(denied, function)

@@ -214,6 +214,10 @@ class _Reply:
         elif self._held and self._held[0]["status"] == 500 and not message.get("more_body"):
             self._held.append(message)  # Starlette answers 500 first, and only then raises the cause.
         else:
+            if self._is_events and not message.get("more_body") and (anyio := sys.modules.get("anyio")):
+                # FastAPI ends a failed event stream as if it were complete, from a scope that the failure
+                # has cancelled. Stopping here lets the failure come out while the client can still be told.
+                await anyio.lowlevel.checkpoint_if_cancelled()
             await self.release()
             await self._forward(message)
 

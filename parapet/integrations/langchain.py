@@ -64,22 +64,30 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
         self._ungated = frozenset(names(ungated, "ungated"))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        self.after_agent(request.state, None)  # Another middleware has sent a denied run back to the model.
         try:
             request = _with_prompt(request, _gate.prompt(*self._prompt(request)))
         except GovernanceDenied as denied:
             return _withdraw(request, denied)
         with _unstreamed() as arguments:
             reply = _Reply(arguments.flag_malformed(handler(request)))
-        return reply.saying(_gate.answer(reply.parts, reply.form))
+        try:
+            return reply.saying(_gate.answer(reply.parts, reply.form))
+        except GovernanceDenied as denied:
+            return _end(denied, [AIMessage(str(denied))])
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        self.after_agent(request.state, None)  # Another middleware has sent a denied run back to the model.
         try:
             request = _with_prompt(request, await _gate.prompt_async(*self._prompt(request)))
         except GovernanceDenied as denied:
             return _withdraw(request, denied)
         with _unstreamed() as arguments:
             reply = _Reply(arguments.flag_malformed(await handler(request)))
-        return reply.saying(await _gate.answer_async(reply.parts, reply.form))
+        try:
+            return reply.saying(await _gate.answer_async(reply.parts, reply.form))
+        except GovernanceDenied as denied:
+            return _end(denied, [AIMessage(str(denied))])
 
     def after_agent(self, state: Any, runtime: Any) -> None:
         if denied := state.get("parapet_denial"):
@@ -125,16 +133,20 @@ def _with_prompt(request: ModelRequest[Any], allowed: Any) -> ModelRequest[Any]:
 
 
 def _withdraw(request: ModelRequest[Any], denied: GovernanceDenied) -> Any:
-    """The thread holds the prompt already, and a node that raises writes nothing: `after_agent` raises."""
+    """The thread holds the prompt already, so it has to be taken out."""
     kept = list(request.state["messages"])
     removals: list[BaseMessage] = []
     while kept and not isinstance(kept[-1], AIMessage | ToolMessage):
         removals.append(RemoveMessage(id=str(kept.pop().id)))
-    if not removals:
-        raise denied
     if kept and getattr(kept[-1], "tool_calls", True):  # The agent would go on with the turn before.
         removals.append(AIMessage(str(denied)))
-    return ExtendedModelResponse(ModelResponse(removals), Command(update={"parapet_denial": denied}))
+    return _end(denied, removals)
+
+
+def _end(denied: GovernanceDenied, messages: list[BaseMessage]) -> Any:
+    """`after_agent` raises: from here, an error would write nothing, and a retry middleware would hide it."""
+    update = {"parapet_denial": denied, "jump_to": "end"}
+    return ExtendedModelResponse(ModelResponse(messages), Command(update=update))
 
 
 class _Muted(wrapt.ObjectProxy[Any]):

@@ -16,7 +16,7 @@ from parapet.lazy import require_extra
 from parapet.principal import names
 
 try:
-    from pydantic_ai import ApprovalRequired, RunContext, ToolFailed
+    from pydantic_ai import ApprovalRequired, RunContext, ToolFailed, UserError
     from pydantic_ai import messages as parts
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters
@@ -125,11 +125,16 @@ class _Toolset(WrapperToolset[Any]):
         schema = tool.tool_def.parameters_json_schema
         governed, function = _governed(tool, name) or (None, _gate.opaque(name, schema))
         try:
-            if governed:
-                return await self.wrapped.call_tool(name, tool_args, ctx, governed)
-            return await _gate.call_opaque(
-                name, schema, tool_args, lambda: self.wrapped.call_tool(name, tool_args, ctx, tool)
-            )
+            with _gate.sub_agent_pauses() as pauses:
+                if governed:
+                    return await self.wrapped.call_tool(name, tool_args, ctx, governed)
+                return await _gate.call_opaque(
+                    name, schema, tool_args, lambda: self.wrapped.call_tool(name, tool_args, ctx, tool)
+                )
+        except UserError:  # How a delegate without DeferredToolRequests ends when its call is held.
+            if not pauses:
+                raise
+            raise ToolFailed(pauses[-1]) from None
         except GovernanceDenied as denied:
             hold = _gate.hold_of(denied, function)
             raise (ApprovalRequired(hold) if hold else ToolFailed(str(denied))) from None

@@ -9,6 +9,7 @@ import httpx2
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.sse import EventSourceResponse
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server import MCPServer
@@ -220,6 +221,33 @@ def test_a_denial_midway_breaks_the_response_off(app, staff, decisions, kind):
     assert first == b"refunded 1"
     if kind == "text/event-stream":
         assert json.loads(event)["review_id"] == decisions[-1][-1]["review_id"]
+
+
+@pytest.mark.parametrize("path", ["/async", "/thread"])
+@pytest.mark.parametrize("app", ["added"], indirect=True)
+def test_a_denial_in_fastapis_own_event_stream_is_an_error_event(app, staff, path):
+    @app.get("/async", response_class=EventSourceResponse)
+    async def events(amount: int, tasks: BackgroundTasks):
+        tasks.add_task(refund, 5000)
+        yield "start"
+        await asyncio.sleep(0.01)
+        yield refund(amount)
+
+    @app.get("/thread", response_class=EventSourceResponse)
+    def events_in_thread(amount: int):
+        yield refund(amount)
+
+    with served(app) as url:
+        assert httpx2.get(url + path, params={"amount": 5}, headers=staff).text.endswith('"refunded 5"\n\n')
+        for amount, error in [(500, "review_required"), (5000, "governance_denied")]:
+            received = b""
+            with (
+                httpx2.stream("GET", url + path, params={"amount": amount}, headers=staff) as reply,
+                pytest.raises(httpx2.RemoteProtocolError),
+            ):
+                for chunk in reply.iter_bytes():
+                    received += chunk
+            assert json.loads(received.partition(b"event: error\ndata: ")[2])["error"] == error
 
 
 @pytest.mark.parametrize("app", ["over a layer"], indirect=True)

@@ -67,6 +67,9 @@ class Driver(BaseDriver):
             **({"ungated": ungated} if governed else {}),
         )
 
+    def show_errors(self):
+        self.agent.on_tool_error_callback = lambda tool, args, tool_context, error: {"error": str(error)}
+
     async def run(self, prompt, *, stream=False, thread="t"):
         config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)
         message, waiting, text = types.UserContent(prompt), [], ""

@@ -66,6 +66,9 @@ class Driver(BaseDriver):
         self.agent = (GovernedAgent if governed else Agent)(Client(self.script), tools=tools, **options)
         self.threads = defaultdict(self.agent.create_session)
 
+    def show_errors(self):
+        self.agent.client.function_invocation_configuration["include_detailed_errors"] = True
+
     async def run(self, prompt, *, stream=False, thread="t"):
         running = self.agent.run(prompt, session=self.threads[thread], stream=stream)
         if stream:

@@ -16,6 +16,7 @@ def agent(framework):
         return made[-1]
 
     build.injected_tool = driver_class(framework).injected_tool
+    build.driver = driver_class(framework)
     yield build
     for driver in made:
         driver.close()

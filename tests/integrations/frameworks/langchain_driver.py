@@ -3,6 +3,7 @@ import json
 from typing import Annotated, Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -89,6 +90,9 @@ class Driver(BaseDriver):
             checkpointer=InMemorySaver(),
             **options,
         )
+
+    def show_errors(self):
+        self.build(self.tools, True, [ToolRetryMiddleware(max_retries=0)])
 
     async def run(self, prompt, *, stream=False, thread="t"):
         return await self._run({"messages": [prompt]}, {"configurable": {"thread_id": thread}}, stream)

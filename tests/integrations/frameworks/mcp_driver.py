@@ -11,6 +11,7 @@ from fastmcp.dependencies import Depends
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.mcpserver import Context, MCPServer, Resolve
+from mcp.server.mcpserver.exceptions import ToolError
 
 from parapet.integrations import fastmcp as governed_fastmcp
 from parapet.integrations import mcp as governed_mcp
@@ -26,6 +27,8 @@ def connection():
 
 class Driver(BaseDriver):
     """Plays the client's model: it makes the script's calls, and reports their results."""
+
+    shown_error = ToolError
 
     @staticmethod
     def injected_tool():
@@ -97,6 +100,8 @@ class Driver(BaseDriver):
 
 
 class FastDriver(Driver):
+    shown_error = ValueError
+
     @staticmethod
     def injected_tool():
         def lookup(order: str, ctx: "fastmcp.Context", database: object = Depends(connection)) -> str:

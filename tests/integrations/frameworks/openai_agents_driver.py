@@ -83,6 +83,11 @@ class Driver(BaseDriver):
         self.make = lambda: Agent("shop", model=ScriptedModel(self.script), tools=tools, **options)
         self.agent = self.make()
 
+    def show_errors(self):
+        self.build(
+            [function_tool(each, failure_error_function=lambda _, e: str(e)) for each in self.tools], True
+        )
+
     async def run(self, prompt, *, stream=False, thread="t"):
         options = self.options | {"session": self.threads[thread] if thread else None}
         if stream:

@@ -1,9 +1,17 @@
 from collections import defaultdict
 
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelRetry,
+    RunContext,
+    capture_run_messages,
+)
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from parapet import GovernanceDenied
 from parapet.integrations.pydantic_ai import Governance
 from tests.integrations.frameworks.script import BaseDriver
 from tests.support.llm import pieces
@@ -35,6 +43,8 @@ def model(script):
 
 
 class Driver(BaseDriver):
+    shown_error = ModelRetry
+
     @staticmethod
     def injected_tool():
         def lookup(ctx: "RunContext[None]", order: str) -> str:
@@ -58,12 +68,19 @@ class Driver(BaseDriver):
             async for event in events:
                 self.streamed.append(event)
 
-        result = await self.agent.run(
-            prompt,
-            message_history=self.threads[thread],
-            event_stream_handler=watch if stream else None,
-            **options,
-        )
+        with capture_run_messages() as messages:
+            try:
+                result = await self.agent.run(
+                    prompt,
+                    message_history=self.threads[thread],
+                    event_stream_handler=watch if stream else None,
+                    **options,
+                )
+            except GovernanceDenied:  # The history is the application's to keep.
+                kept = [message for message in messages if message.parts]
+                if any(part.part_kind == "tool-return" for part in kept[-1].parts):
+                    self.threads[thread] = kept
+                raise
         self.threads[thread] = result.all_messages()
         if isinstance(result.output, DeferredToolRequests):
             self.waiting, self.paused = result.output.approvals, list(result.output.metadata.values())

@@ -41,11 +41,18 @@ class BaseDriver:
     A paused run returns None, and `resume` goes on from there with the framework's own approval.
     """
 
+    shown_error = ValueError
+    """What a tool raises so that, after `show_errors`, the model is shown its text."""
+
     def __init__(self, script, tools=(), *, governed=True, after=None, **options):
         self.script, self.streamed, self.paused = script, [], None
-        self.build(list(tools), governed, **options)
+        self.tools = list(tools)
+        self.build(self.tools, governed, **options)
         for tool in tools if after else ():
             after(tool)
+
+    def show_errors(self):
+        pass
 
     def close(self):
         pass

@@ -14,8 +14,10 @@ from tests.integrations.frameworks.adk_driver import Driver, Model
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
+    MANAGER,
     REDACTED,
     REFUND_SCHEMA,
+    REVIEW,
     effects,
     no_cards,
     redact,
@@ -169,3 +171,22 @@ def test_an_image_is_media(govern):
     assert not denial(
         run, Driver(Script()), types.Part.from_bytes(data=b"abc", mime_type="image/png")
     ).decision.errors
+
+
+def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
+    governor = govern(REVIEW)
+    script = Script([call("refund", order="A1", amount=250)])
+    billing = LlmAgent(name="billing", model=Model(script=script), tools=[refund])
+    driver = Driver(Script([call("billing", request="Refund")]), [AgentTool(billing)])
+    assert (run(driver), ran) == ("Done: review required: large", [])
+    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
+    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
+
+
+def test_a_denial_is_not_logged_as_a_crash_but_a_crash_is(govern, caplog):
+    govern(no_cards("post"))
+    denial(run, Driver(Script(answer=CARD)))
+    assert not any(record.exc_info for record in caplog.records)
+    with pytest.raises(AttributeError):
+        run(Driver(Script(answer=None)))
+    assert any(record.exc_info for record in caplog.records)

@@ -9,8 +9,10 @@ from tests.integrations.frameworks.agent_framework_driver import Driver
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
+    MANAGER,
     REDACTED,
     REFUND_SCHEMA,
+    REVIEW,
     effects,
     no_cards,
     redact,
@@ -106,3 +108,30 @@ def test_an_image_is_media(govern):
     assert not denial(
         run, Driver(Script()), Message("user", [Content.from_data(b"abc", "image/png")])
     ).decision.errors
+
+
+def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
+    governor = govern(REVIEW)
+    script = Script([call("refund", order="A1", amount=250)])
+    billing = Driver(script, [refund], name="billing").agent
+    driver = Driver(Script([call("billing", task="Refund")]), [billing.as_tool()])
+    assert (run(driver), ran) == ("Done: review required: large", [])
+    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
+    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
+
+
+@pytest.mark.parametrize("at_each_call", [False, True])
+def test_an_approved_call_stays_in_the_history_when_the_answer_is_denied(govern, refund, at_each_call):
+    governor = govern(REVIEW + no_cards("post"))
+    script = Script([call("refund", order="A1", amount=250)], answer=CARD)
+    driver = Driver(
+        script,
+        [refund],
+        context_providers=[InMemoryHistoryProvider()],
+        require_per_service_call_history_persistence=at_each_call,
+    )
+    run(driver)
+    governor.reviews.approve(driver.paused[0]["review_id"], by=MANAGER)
+    denial(asyncio.run, driver.resume())
+    history = repr(asyncio.run(driver.history()))
+    assert ("refunded 250" in history, CARD in history) == (True, False)

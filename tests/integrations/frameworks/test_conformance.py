@@ -11,7 +11,17 @@ import pytest
 
 from parapet import GovernanceDenied, governance, governed_answer, governed_model, governed_tool
 from tests.integrations.frameworks import AGENTS, SERVERS
-from tests.integrations.frameworks.common import CAP, DENIED, MANAGER, REVIEW, effects, no_cards, redact, run
+from tests.integrations.frameworks.common import (
+    CAP,
+    DENIED,
+    MANAGER,
+    REDACTED,
+    REVIEW,
+    effects,
+    no_cards,
+    redact,
+    run,
+)
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT, audit_events, denial, forbid_tool
 
@@ -123,6 +133,24 @@ def test_a_result_passes_its_gate(agent, govern, lookup, policy, seen):
     assert run(agent(Script([call("lookup", order="A1")]), [lookup])) == f"Done: {seen}"
 
 
+@pytest.mark.parametrize("decorate", [governed_tool, lambda function: function], ids=["decorated", "bare"])
+def test_an_error_that_the_model_is_shown_passes_the_result_gate(agent, govern, decisions, decorate):
+    def lookup(order: str) -> str:
+        """Look up an order."""
+        raise agent.driver.shown_error(f"Declined: {CARD}")
+
+    driver = agent(Script([call("lookup", order="A1")]), [decorate(lookup)])
+    driver.show_errors()
+    govern(PERMIT)
+    assert f"Declined: {CARD}" in run(driver)
+    govern(redact("result", "tool_call"))
+    assert f"Declined: {REDACTED}" in run(driver)
+    govern(no_cards("result", "tool_call"))
+    assert run(driver) == f"Done: {DENIED} (the tool has run)"
+    assert effects(decisions, 'Tool::"lookup"')[-2:] == ["allow", "deny"]
+    assert len(effects(decisions, 'Tool::"lookup"')) == 5
+
+
 def test_answers_may_rely_on_a_source_tool(framework, agent, govern, decisions):
     govern(
         PERMIT + '@stage("post") forbid (principal, action, resource) when { context.groundedness.failed };'
@@ -206,6 +234,21 @@ def test_no_token_of_a_denied_answer_gets_out(framework, agent, govern, decision
     script.answer = "Zebra crossing"
     assert run(driver, stream=stream) == script.answer
     assert "Zebra" in repr(driver.streamed) or not stream
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_denied_answer_leaves_the_turns_results_in_the_history(
+    framework, agent, govern, decisions, refund, stream
+):
+    govern(no_cards("post"))
+    if has_no_model(framework, agent, decisions):
+        return
+    driver = agent(script := Script([call("refund", order="A1")], answer=f"Zebra {CARD}"), [refund])
+    denial(run, driver, stream=stream)
+    script.calls, script.answer = [], "Hi."
+    assert run(driver, "Again") == "Hi."
+    assert [text for role, text in script.requests[-1] if role == "tool"] == ["refunded 5 on A1"]
+    assert "Zebra" not in repr([driver.streamed, script.requests])
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -2,24 +2,28 @@
 
 import asyncio
 import functools
+import inspect
 import pickle
 import subprocess
 import sys
+import traceback
 from typing import Annotated, Optional
 
 import cloudpickle
 import pytest
+from agent_framework import MiddlewareTermination
 from fastmcp.dependencies import Depends
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import InjectedState
 from mcp.server import mcpserver
-from pydantic_ai import RunContext
+from pydantic_ai import ApprovalRequired, CallDeferred, RunContext
 
 from parapet import governance, governed_tool
 from parapet.integrations import CannotGovern
 from parapet.integrations._gate import gated
-from tests.integrations.frameworks.common import CAP, NO_MONEY, effects
-from tests.support import PERMIT, denial
+from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
+from tests.support import CARD, PERMIT, denial
 
 pytestmark = pytest.mark.usefixtures("alice")
 
@@ -204,3 +208,73 @@ def test_a_decorator_is_found_above_other_wrappers(govern, refund):
     govern(NO_MONEY)
     governed_tool(functools.wraps(refund)(lambda *args: refund(*args)), labels="money")
     denial(gated(refund, "refund"), "A1")
+
+
+def raised_by(error, kind="function"):
+    """What comes out of a gated tool that raises `error`."""
+
+    def function():
+        raise error
+
+    def generator():
+        yield function()
+
+    async def coroutine():
+        function()
+
+    async def stream():
+        yield function()
+
+    class Shop:
+        @governed_tool
+        def method(self):
+            function()
+
+    async def use(tool):
+        result = tool()
+        if kind == "stream":
+            return [item async for item in result]
+        return await result if inspect.iscoroutine(result) else list(result)
+
+    tools = {each.__name__: each for each in (function, generator, coroutine, stream, Shop().method)}
+    tools |= {
+        "partial": functools.partial(governed_tool(function)),
+        "deferred": lambda: asyncio.wait_for(coroutine(), 60),
+    }
+    with pytest.raises(Exception) as raised:
+        asyncio.run(use(gated(tools[kind], "lookup")))
+    return raised.value
+
+
+@pytest.mark.parametrize(
+    "kind", ["function", "generator", "coroutine", "stream", "method", "partial", "deferred"]
+)
+def test_an_error_is_gated_once_whatever_the_kind_of_tool(govern, decisions, kind):
+    govern(redact("result", "tool_call"))
+    altered = raised_by(ValueError(CARD), kind)
+    assert (type(altered), str(altered), len(decisions)) == (ValueError, REDACTED, 2)
+    govern(no_cards("result", "tool_call"))
+    denied = raised_by(ValueError(CARD), kind)
+    assert denied.decision.effect == "deny"
+    assert CARD not in "".join(traceback.format_exception(altered) + traceback.format_exception(denied))
+    assert raised_by(harmless := ValueError("No such order"), kind) is harmless
+
+
+def test_an_error_hides_nothing_in_its_arguments(govern):
+    class Declined(Exception):
+        def __init__(self, code, card):
+            super().__init__(code, card)
+
+        def __str__(self):
+            return "Declined"
+
+    govern(redact("result", "tool_call"))
+    assert repr(raised_by(Declined(402, CARD))) == "RuntimeError('Declined')"
+
+
+@pytest.mark.parametrize(
+    "signal", [GraphInterrupt(), ApprovalRequired(), CallDeferred(), MiddlewareTermination()], ids=repr
+)
+def test_what_steers_a_run_is_no_result(govern, signal):
+    govern(PERMIT + '@stage("result") forbid (principal, action, resource);')
+    assert raised_by(signal) is signal

@@ -1,9 +1,9 @@
 import pytest
-from langchain.agents.middleware import after_agent, after_model, wrap_tool_call
+from langchain.agents.middleware import ModelRetryMiddleware, after_agent, after_model, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel
@@ -185,3 +185,49 @@ def test_streamed_arguments_that_were_cut_short_are_not_completed(govern, refund
         "Done: denied: the tool's arguments are not a valid JSON object | refunded 5 on B2",
         [5],
     )
+
+
+def test_a_handled_tool_exception_passes_the_result_gate(govern):
+    def lookup() -> str:
+        """Look up an order."""
+        raise ToolException(f"Declined: {CARD}")
+
+    govern(redact("result", "tool_call"))
+    handled = StructuredTool.from_function(lookup, handle_tool_error=True)
+    assert run(Driver(Script([call("lookup")]), [handled])) == f"Done: Declined: {REDACTED}"
+
+
+@pytest.mark.parametrize("driver", [Driver, SyncDriver])
+@pytest.mark.parametrize(("stage", "model_calls"), [("pre", 1), ("post", 2)])
+def test_a_retry_middleware_does_not_hide_a_denial(govern, lookup, driver, stage, model_calls):
+    govern(no_cards(stage))
+    script = Script([call("lookup", order="A1")])
+    denial(run, driver(script, [lookup], middleware=[ModelRetryMiddleware(initial_delay=0)]))
+    assert len(script.requests) == model_calls
+
+
+@pytest.mark.parametrize("hooks", [0, 1])
+def test_a_denied_structured_answer_is_not_asked_for_again(govern, hooks):
+    class Receipt(BaseModel):
+        card: str
+
+    govern(no_cards("post"))
+    script = Script([call("Receipt", card=CARD)])
+    middleware = [ModelRetryMiddleware(initial_delay=0), *[after_model(lambda state, runtime: None)] * hooks]
+    denial(run, Driver(script, middleware=middleware, response_format=ToolStrategy(Receipt)))
+    assert len(script.requests) == 1
+
+
+@pytest.mark.parametrize("checks_first", [False, True])
+def test_only_a_check_before_the_run_keeps_a_prompt_out_of_every_checkpoint(govern, checks_first):
+    governor, driver = govern(no_cards("pre")), SyncDriver(Script())
+
+    def ask(prompt):
+        if checks_first:
+            governor.check_input(prompt)
+        return run(driver, prompt)
+
+    ask("Hello")
+    denial(ask, CARD)
+    checkpoints = list(driver.agent.get_state_history({"configurable": {"thread_id": "t"}}))
+    assert (CARD in repr(checkpoints)) is not checks_first

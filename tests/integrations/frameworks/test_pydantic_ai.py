@@ -2,9 +2,11 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from fastmcp import FastMCP
 from pydantic import BaseModel
 from pydantic_ai import Agent, FunctionToolset
 from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import BinaryContent, ImageUrl, ModelResponse, TextPart, ThinkingPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.native_tools import WebSearchTool
@@ -133,3 +135,28 @@ def test_thinking_is_scanned_and_dropped_if_it_would_change(govern):
     denial(agent.run_sync, "Hi")
     govern(redact("post"))
     assert agent.run_sync("Hi").response.parts == [TextPart("Hi.")]
+
+
+def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
+    governor = govern(REVIEW)
+    script = Script([call("refund", order="A1", amount=250)])
+    billing = Agent(model(script), tools=[refund], capabilities=[Governance()])
+
+    async def delegate(task: str) -> str:
+        return (await billing.run(task)).output
+
+    driver = Driver(Script([call("delegate", task="Refund")]), [delegate])
+    assert (run(driver), ran) == ("Done: review required: large", [])
+    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
+    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
+
+
+def test_the_error_of_a_tool_on_an_mcp_server_passes_the_result_gate(govern):
+    server = FastMCP("shop")
+
+    @server.tool
+    def lookup() -> str:
+        raise ValueError(f"Declined: {CARD}")
+
+    govern(redact("result", "tool_call"))
+    assert f"Declined: {REDACTED}" in run(Driver(Script([call("lookup")]), toolsets=[MCPToolset(server)]))
