@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -34,7 +35,9 @@ def guarded(what: str, work: Callable[[], T]) -> T:
         return work()
     except Refusal:
         raise
-    except (Exception, SystemExit) as error:  # noqa: BLE001 - every fault becomes a denial
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            raise
         cause = f"{what} raised {type(error).__name__}"
     raise Refusal(cause)
 
@@ -108,6 +111,12 @@ class Gatherer:
         """Make the payload safe to read again: a replay takes the place of each iterator in it."""
         self._text(call)
 
+    def warm_at_start(self, policies: Policies) -> None:
+        """No call is waiting, and no content is about, so a failure may show its cause."""
+        policies.scanners.warm(policies.keys & SCANNER_KEYS)
+        self._scorers.warm(policies.keys & SCORER_KEYS)
+        self._warm |= policies.keys & (SCANNER_KEYS | SCORER_KEYS)
+
     def warm(self, policies: Policies, keys: frozenset[str]) -> None:
         for backend, served in ((policies.scanners, SCANNER_KEYS), (self._scorers, SCORER_KEYS)):
             if cold := (keys & served) - self._warm:
@@ -125,8 +134,11 @@ class Gatherer:
         return [*(call.session._sources.texts() if call.session else ()), *given.texts()]
 
     def answer(self, call: Call) -> str:
-        self._text(call)
-        return as_json(call.payload) if call.prose is None else call.prose
+        text = self._text(call)
+        answer = as_json(call.payload) if call.prose is None else call.prose
+        if text.media and not answer.strip():
+            raise Refusal("the answer is not text, so it cannot be scored")
+        return answer
 
     def _facts(self, call: Call) -> Mapping[str, Any]:
         facts = call.session._facts if call.session else {}
@@ -194,7 +206,7 @@ class Gatherer:
         slow = self._scorers.is_slow(keys) or len(answer) + sum(map(len, sources)) > _QUICKLY_SCORED
         return self._check("the groundedness scorer", slow, lambda: self._scorers.ground(answer, sources))
 
-    def _check(self, what: str, slow: bool, work: Callable[[], T], seconds: float | None = None) -> T:
+    def _check(self, what: str, slow: bool, work: Callable[[], T], grace: float = 0) -> T:
         if slow:
-            return workers.checks.within(seconds or self._seconds, what, lambda: guarded(what, work))
+            return workers.checks.within(self._seconds, what, lambda: guarded(what, work), grace=grace)
         return guarded(what, work)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -20,7 +19,7 @@ from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
 from parapet.governor.passage import Ledger
 from parapet.governor.reviews import Reviews
-from parapet.governor.storage import Storage
+from parapet.governor.storage import Storage, seconds
 from parapet.governor.tool_facts import FactsOption
 from parapet.governor.watch import Watcher
 from parapet.locks import ForkSafeLock
@@ -108,13 +107,11 @@ class Governor:
                 raise TypeError("on_decision and each transform must be a function that is not async")
         if "redact" in transforms:
             raise ValueError('"redact" is built in: give your transform another name')
-        if not 0 < check_timeout < math.inf:
-            raise ValueError("check_timeout must be a positive number of seconds")
         self._read, self._origin = read, origin
         self._backends = Backends(
             Scorers(groundedness=groundedness, judge=judge), injection, scanners, transforms
         )
-        gatherer = Gatherer(self._backends.scorers, transforms, check_timeout)
+        gatherer = Gatherer(self._backends.scorers, transforms, seconds(check_timeout, "check_timeout"))
         holder = Holder(
             Storage(store, store_timeout),
             gatherer,
@@ -202,7 +199,7 @@ class Governor:
 
     def warm(self) -> None:
         """Load the scanners and models that the policies need, so that no call waits for them."""
-        self._keeper.gatherer.warm(self._policies, self._policies.keys)
+        self._keeper.gatherer.warm_at_start(self._policies)
 
     def close(self) -> None:
         """Stop watching the folder, and close the store's connections. The policies stay in force."""

@@ -38,11 +38,14 @@ class Workers:
         self._jobs.put((future, lambda: context.run(work)))
         return future
 
-    def within(self, seconds: float, what: str, work: Callable[[], T]) -> T:
-        """Wait for `work`. Python cannot stop it when the time is up, but nobody uses its result."""
+    def within(self, seconds: float, what: str, work: Callable[[], T], *, grace: float = 0) -> T:
+        """Wait for `work`, and for `grace` seconds more if it has at least begun.
+
+        Python cannot stop it when the time is up, but nobody uses its result.
+        """
         future = self.submit(work)
         try:
-            if not wait([future], seconds).done:
+            if not wait([future], seconds).done and (future.cancel() or not wait([future], grace).done):
                 raise Refusal(f"{what} timed out after {seconds:g} s")
         finally:
             future.cancel()

@@ -138,9 +138,9 @@ def _verdict(reply: bytes) -> bool | None:
     except (ValueError, RecursionError):
         return None
     match completion:
-        case {"choices": [{"message": {"content": str(content)}} as choice]}:
+        case {"choices": [{"message": {"content": str(content)} as message, "finish_reason": "stop"}]}:
             word = _VERDICT.fullmatch(content)
-            if word and choice.get("finish_reason") in ("stop", None):
+            if word and not message.get("refusal"):
                 return word[1].lower() == "yes"
     return None
 

@@ -17,6 +17,7 @@ import pydantic
 import pytest
 
 from parapet import Finding, governance, governed_answer, governed_model, governed_tool
+from parapet.governor import workers
 from parapet.scanners import MAX_CHARS
 from parapet.scorers import Lexical
 from tests.support import CARD, PERMIT, denial, rows
@@ -376,3 +377,33 @@ def test_odd_frames_and_broken_characters_hide_nothing(govern):
 def test_a_scanned_keyword_may_arrive_by_position(govern):
     govern(NO_CARDS)
     denial(governed_model(scan="prompt")(lambda *args, **kwargs: None), CARD)
+
+
+def test_hung_checks_keep_no_other_call_past_its_time_limit(govern, monkeypatch):
+    monkeypatch.setattr(workers, "checks", workers.Workers("test", most=1))
+    release = threading.Event()
+    try:
+        for scan in (lambda text: release.wait(60) and [], lambda text: []):
+            governor = govern(NO_NAMES, scanners=[Scanner(scan)], check_timeout=0.2)
+            assert "timed out" in str(denial(governor.check_input, "hi"))
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, GeneratorExit, KeyboardInterrupt, SystemExit])
+def test_any_exception_of_a_check_is_a_denial(govern, kind):
+    def scan(text):
+        raise kind(text)
+
+    assert str(denial(govern(NO_NAMES, scanners=[Scanner(scan)]).check_input, "hi")).endswith(kind.__name__)
+
+
+def test_warming_shows_why_it_failed(govern):
+    scanner = Scanner(list)
+    scanner.warm = lambda: {}["weights"]
+    with pytest.raises(KeyError, match="weights"):
+        govern(NO_NAMES, scanners=[scanner]).warm()
+
+
+def test_an_answer_that_is_not_text_is_not_taken_for_grounded(govern):
+    assert "not text" in str(denial(govern(GROUNDED).check_output, "It has shipped.".encode("utf-16")))

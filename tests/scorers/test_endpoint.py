@@ -115,6 +115,8 @@ def test_case_and_punctuation_do_not_matter(endpoint, content, names):
     [
         *map(completion, ["", None, "Maybe", "Not sure", "No, wait: yes", "No?", ANSWER, ["No"]]),
         completion("No", finish_reason="length"),
+        completion("No", finish_reason=None),
+        completion("No", message={"content": "No", "refusal": "I cannot judge this."}),
         completion("No", finish_reason="content_filter"),
         pytest.param(completion("No") + " " * (1 << 20), id="huge"),
         pytest.param("[" * 100_000, id="deep"),
