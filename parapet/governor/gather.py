@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from parapet.errors import Refusal
 from parapet.governor import workers
 from parapet.governor.call import Call
+from parapet.governor.workers import guarded
 from parapet.payload.alter import Alter, Redact
 from parapet.payload.streams import Held
 from parapet.payload.text import SmallText, Text, as_json, read_output
@@ -27,19 +27,6 @@ _QUICKLY_SCORED = 50_000  # Characters. Past this, even the lexical scorer gets 
 _READS_TEXT = TEXT_KEYS | SCORER_KEYS
 _BY_LABEL = frozenset({"pii", "secrets"})
 _REDACTED = _BY_LABEL | {"patterns"}
-
-
-def guarded(what: str, work: Callable[[], T]) -> T:
-    """Other people's errors may quote content, so only their type goes on."""
-    try:
-        return work()
-    except Refusal:
-        raise
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
-            raise
-        cause = f"{what} raised {type(error).__name__}"
-    raise Refusal(cause)
 
 
 class Gatherer:

@@ -11,9 +11,10 @@ from typing import Any
 
 from parapet import audit
 from parapet.governor.call import Call
-from parapet.governor.gather import Gatherer, guarded
+from parapet.governor.gather import Gatherer
 from parapet.governor.literal import MAX_CHARS, Exact, Loose, Shown
 from parapet.governor.storage import Storage, seconds
+from parapet.governor.workers import guarded
 from parapet.policy.load import Policies
 from parapet.policy.slice import Verdict
 from parapet.policy.vocabulary import TOOL

@@ -8,11 +8,12 @@ from parapet import audit
 from parapet.errors import Refusal
 from parapet.governor import holding
 from parapet.governor.call import Call
-from parapet.governor.gather import Gatherer, guarded
+from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
 from parapet.governor.readers import readers_of
 from parapet.governor.storage import seconds
 from parapet.governor.tally import Tally, tallies
+from parapet.governor.workers import guarded
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
 from parapet.policy.slice import Verdict

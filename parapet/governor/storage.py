@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from parapet.errors import Refusal, StoreError
 from parapet.governor import workers
-from parapet.governor.gather import guarded
+from parapet.governor.workers import guarded
 from parapet.lazy import load_once
 from parapet.store import location
 

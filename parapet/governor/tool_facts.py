@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
@@ -73,12 +74,12 @@ class ToolFacts:
                 self._outcome = error
 
     async def _look_up(self, lookup: Lookup, seconds: float) -> Any:
+        what = "a facts function"
+        look_up = functools.partial(workers.guarded, what, lambda: lookup(self._arguments))
         if lookup.is_async or lookup.is_quick:
-            found = lookup(self._arguments)
+            found = look_up()
         else:
-            found = await workers.gates.run_async(
-                lambda: workers.checks.within(seconds, "a facts function", lambda: lookup(self._arguments))
-            )
+            found = await workers.gates.run_async(lambda: workers.checks.within(seconds, what, look_up))
         return await _in_time(found, seconds) if inspect.isawaitable(found) else found
 
 

@@ -15,6 +15,19 @@ from parapet.errors import Refusal
 T = TypeVar("T")
 
 
+def guarded(what: str, work: Callable[[], T]) -> T:
+    """Other people's errors may quote content, so only their type goes on."""
+    try:
+        return work()
+    except Refusal:
+        raise
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            raise
+        cause = f"{what} raised {type(error).__name__}"
+    raise Refusal(cause)
+
+
 class Workers:
     def __init__(self, name: str, most: int) -> None:
         self._name, self._most = name, most

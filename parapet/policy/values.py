@@ -65,7 +65,10 @@ def _less_common(raw: Any) -> tuple[str, Any]:
     if isinstance(raw, datetime):
         if raw.utcoffset() is None:
             raise Unfit("is a datetime without a time zone")
-        return DATETIME, raw.astimezone(UTC)
+        try:
+            return DATETIME, raw.astimezone(UTC)
+        except OverflowError:
+            raise Unfit("is outside the years 1 to 9999 in UTC") from None
     if isinstance(raw, os.PathLike):
         return typed(os.fsdecode(raw))
     if is_uuid(raw) or type(raw).__module__.startswith(("pydantic.networks", "ipaddress")):
