@@ -65,11 +65,11 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 def other_names(record: Any) -> dict[str, str]:
     """The aliases and properties of a model or dataclass, each with the attribute that it stands for."""
-    return {} if isinstance(record, Mapping | Sequence) else _other_names(type(record))
+    return {} if isinstance(record, Mapping | Sequence) else other_names_of_type(type(record))
 
 
 @functools.lru_cache(maxsize=1024)
-def _other_names(kind: Any) -> dict[str, str]:
+def other_names_of_type(kind: Any) -> dict[str, str]:
     fields = getattr(kind, "__pydantic_fields__", {})
     properties = inspect.getmembers_static(
         kind, lambda member: isinstance(member, property | functools.cached_property)

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from parapet.errors import ParapetError
-from parapet.policy.checks_schema import _seconds
+from parapet.policy.checks_schema import as_seconds
 
 if TYPE_CHECKING:
     from parapet.server.plane import ControlPlane
@@ -20,7 +20,7 @@ _LONGEST = timedelta(days=36_500)
 
 def duration(text: str) -> timedelta:
     try:
-        length = timedelta(seconds=_seconds(text))
+        length = timedelta(seconds=as_seconds(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     if length > _LONGEST:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     build.add_argument("--out", type=Path, required=True, metavar="FILE")
     build.add_argument(
-        "--serial", type=int, help="higher than any before (default: the time in microseconds)"
+        "--serial", type=int, help="higher than any before, below 2**53 (default: the time in microseconds)"
     )
     build.add_argument(
         "--expires", type=duration, default=bundles.DEFAULT_LIFETIME, metavar="AFTER", help="default: 90d"
@@ -69,6 +69,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _build(args: argparse.Namespace) -> str:
+    if args.serial is not None and not 0 <= args.serial < 2**53:
+        raise ParapetError("--serial must be from 0 to below 2**53")
     keys = [load_private(key) for key in args.key]
     if args.out.exists() and any(args.out.samefile(key) for key in args.key):
         raise ParapetError(f"{args.out} is the signing key: choose another --out")

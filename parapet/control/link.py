@@ -17,7 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 _MEANINGS = {
     401: "is this key enrolled, and is this clock right?",
     403: "this agent is enrolled for another tenant",
-    404: "it has nothing there for this agent",
+    404: "it has nothing there for this agent; was a bundle published for its audience?",
     429: "this agent is over its rate limit",
 }
 

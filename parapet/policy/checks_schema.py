@@ -15,9 +15,9 @@ from parapet.policy.vocabulary import suggest
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _seconds(window: Any) -> int:
+def as_seconds(window: Any) -> int:
     if not isinstance(window, str) or not re.fullmatch(r"[1-9][0-9]{0,5}[smhd]", window):
-        raise ValueError('write a number and a unit, such as "90s", "15m", "24h" or "30d"')
+        raise ValueError('write up to six digits and a unit, such as "90s", "15m", "24h" or "30d"')
     return int(window[:-1]) * _SECONDS[window[-1]]
 
 
@@ -27,7 +27,7 @@ _Text = Annotated[str, pydantic.StringConstraints(pattern=r"\S")]
 class _Budget(pydantic.BaseModel, extra="forbid", strict=True):
     tool: _Text
     sum: _Text | None = None
-    window: Annotated[int, pydantic.BeforeValidator(_seconds)]
+    window: Annotated[int, pydantic.BeforeValidator(as_seconds)]
     per: Literal["principal", "tenant", "all"] = "principal"
 
 

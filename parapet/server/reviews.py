@@ -32,8 +32,7 @@ from parapet.server.tables import review_owners
 from parapet.store import schema
 from parapet.store.database import Transaction
 from parapet.store.review import Request, Review
-from parapet.store.reviews import KEPT_AFTER_END, SqlReviews
-from parapet.store.reviews import _key as requester_key
+from parapet.store.reviews import KEPT_AFTER_END, SqlReviews, requester_key
 
 SERVER = "(control plane)"
 """The agent under which the server's own decisions are filed. No agent can have this name."""

@@ -38,7 +38,7 @@ class SqlReviews:
             review = _standing(tx, request, spend)
             return (review, False) if review else (_create(tx, request), True)
 
-        return self._database.run(submit, locks=[_key(request.subject.requester)])
+        return self._database.run(submit, locks=[requester_key(request.subject.requester)])
 
     def get(self, review_id: str) -> Review | None:
         if not _ID.fullmatch(review_id):
@@ -58,10 +58,10 @@ class SqlReviews:
             return self.get(review_id)
 
         review = self.get(review_id)
-        return review and self._database.run(answer, locks=[_key(review.subject.requester)])
+        return review and self._database.run(answer, locks=[requester_key(review.subject.requester)])
 
 
-def _key(requester: Principal) -> str:
+def requester_key(requester: Principal) -> str:
     return key_of("reviews", requester.tenant, requester.id)
 
 
@@ -72,7 +72,7 @@ def _is_pending(tx: Transaction) -> sa.ColumnElement[bool]:
 def _standing(tx: Transaction, request: Request, spend: bool) -> Review | None:
     alike = (
         reviews.c.loose == request.loose,
-        reviews.c.requester == _key(request.subject.requester),
+        reviews.c.requester == requester_key(request.subject.requester),
         reviews.c.ends > tx.now,
     )
     for review in _find(tx, *alike, reviews.c.status.in_(_OPEN), reviews.c.exact == request.exact):
@@ -86,7 +86,9 @@ def _standing(tx: Transaction, request: Request, spend: bool) -> Review | None:
 
 def _create(tx: Transaction, request: Request) -> Review:
     requester = request.subject.requester
-    waiting = sa.select(sa.func.count()).where(reviews.c.requester == _key(requester), _is_pending(tx))
+    waiting = sa.select(sa.func.count()).where(
+        reviews.c.requester == requester_key(requester), _is_pending(tx)
+    )
     if tx.connection.execute(waiting).scalar_one() >= request.max_pending:
         raise Refusal(
             f"this principal already has {request.max_pending} calls waiting for review; "
@@ -96,7 +98,7 @@ def _create(tx: Transaction, request: Request) -> Review:
     row = {
         "id": id,
         "tenant": key_of(requester.tenant),
-        "requester": _key(requester),
+        "requester": requester_key(requester),
         "exact": request.exact,
         "loose": request.loose,
         "status": "pending",
