@@ -120,7 +120,14 @@ class Gatekeeper:
             verdict = self._judge(call, may_hold=False)
             if verdict.effect != "review" or not call.raises:
                 return verdict
-        return await workers.gates.run_async(functools.partial(self._judge, call))
+        judge, orphaned = functools.partial(self._judge, call), functools.partial(self._report_orphan, call)
+        return await workers.gates.run_async(judge, orphaned=orphaned)
+
+    def _report_orphan(self, call: Call, verdict: Verdict) -> None:
+        """The task was cancelled, but the decision was made, and may have been counted."""
+        if not call.is_preview:
+            call.raises = False
+            self._conclude(call, verdict)
 
     def _judge(self, call: Call, *, may_hold: bool = True) -> Verdict:
         """Without `may_hold`, a review is not put to the store: the call must be judged again for that."""

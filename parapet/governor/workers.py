@@ -64,7 +64,8 @@ class Workers:
             future.cancel()
         return future.result()
 
-    async def run_async(self, work: Callable[[], T]) -> T:
+    async def run_async(self, work: Callable[[], T], *, orphaned: Callable[[T], object] | None = None) -> T:
+        """If the caller is cancelled once `work` has begun, its result goes to `orphaned`."""
         import asyncio  # Whoever awaits has imported it; whoever does not is spared the time.
 
         try:
@@ -73,7 +74,13 @@ class Workers:
             import anyio  # Trio, as Starlette and the MCP servers reach it.
 
             return await anyio.to_thread.run_sync(work)
-        return await asyncio.wrap_future(self.submit(work))
+        future = self.submit(work)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            if orphaned and not future.cancel():
+                future.add_done_callback(lambda done: done.exception() or orphaned(done.result()))
+            raise
 
     def _serve(self) -> None:
         while True:

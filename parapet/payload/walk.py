@@ -98,6 +98,9 @@ class Walk:
             return value
         if depth > MAX_DEPTH:
             raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
+        if type(value) is int:
+            changed = self.scalar(digits := str(value), steps, scope)
+            return value if changed == digits else changed
         if type(value) is dict:
             return self._record(value, value, steps, scope, depth + 1)
         if type(value) is not list and (fields := fields_of(value)) is not None:
@@ -155,7 +158,10 @@ class Walk:
             self.media = True
             return value
         changed = self._string(text, steps, scope)
-        return value if changed is text else changed.encode("utf-8", "surrogateescape")
+        try:
+            return value if changed is text else changed.encode("utf-8", "surrogateescape")
+        except UnicodeError:
+            raise Refusal("altered text that is not valid Unicode cannot be put back into bytes") from None
 
     def _collection(self, value: Any, steps: Steps, scope: int, depth: int) -> Any:
         self.count(len(value))

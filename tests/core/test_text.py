@@ -20,7 +20,7 @@ from parapet import Finding, governance, governed_answer, governed_model, govern
 from parapet.governor import workers
 from parapet.scanners import MAX_CHARS
 from parapet.scorers import Lexical
-from tests.support import CARD, PERMIT, denial, rows
+from tests.support import CARD, PERMIT, denial, eventually, rows
 
 pytestmark = pytest.mark.usefixtures("alice")
 
@@ -407,3 +407,24 @@ def test_warming_shows_why_it_failed(govern):
 
 def test_an_answer_that_is_not_text_is_not_taken_for_grounded(govern):
     assert "not text" in str(denial(govern(GROUNDED).check_output, "It has shipped.".encode("utf-16")))
+
+
+def test_a_decision_is_audited_although_its_task_was_cancelled(govern, decisions):
+    scanning, release = threading.Event(), threading.Event()
+
+    def scan(text):
+        scanning.set()
+        release.wait(30)
+        return []
+
+    governor = govern(NO_NAMES, scanners=[Scanner(scan)])
+
+    async def main():
+        task = asyncio.ensure_future(governor.check_input_async("hi"))
+        await asyncio.to_thread(scanning.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+        release.set()
+
+    asyncio.run(main())
+    eventually(lambda: len(decisions) == 1)

@@ -128,9 +128,14 @@ def test_a_tool_with_facts_and_a_slow_scanner(govern, decisions, cancelled, fact
     tool = tool_that_notes(ran := [], facts=facts)
     for outcome in at_each_await(cancelled, lambda: tool(text), least=2):
         allowed = [snapshot.stage for decision, _, snapshot, *_ in decisions if decision.allowed]
-        assert len(ran) == allowed.count("pre")
-        assert allowed.count("result") == (outcome == "done")
-    assert (outcome == "done", bool(ran)) == (text == "bob", text == "bob")
+        if outcome == "cancelled":  # A decision that was under way is audited, though nobody acts on it.
+            assert len(ran) <= allowed.count("pre") <= 1
+        else:
+            assert len(ran) == allowed.count("pre") == allowed.count("result") == (outcome == "done")
+        assert text == "bob" or not allowed
+        decisions.clear()
+        ran.clear()
+    assert (outcome == "done") == (text == "bob")
 
 
 @pytest.mark.parametrize("most", [0, 1, 2, 9])
