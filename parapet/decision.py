@@ -49,13 +49,15 @@ class Decision:
         self, *, principal: str, action: str, resource: str, context: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The record that every sink emits. Keys of `context` that could hold content are dropped."""
+        allowed = {}
+        for key, value in context.items():
+            if type(value) is AUDIT_CONTEXT.get(key):
+                allowed[key] = value
         record = {
             "principal": principal,
             "action": action,
             "resource": resource,
-            "context": {
-                key: value for key, value in context.items() if type(value) is AUDIT_CONTEXT.get(key)
-            },
+            "context": allowed,
             "decision": self.effect,
             "reason": self.reason,
             "determining_policies": list(self.determining_policies),

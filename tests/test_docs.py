@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from parapet import Governor
+from parapet.testing import ScriptedJudge
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -75,7 +76,7 @@ def test_policies_load_and_links_resolve(page, folder):
                 {"checks.toml": checks} if checks and not title else {}
             )
             transforms = dict.fromkeys(set(re.findall(r'@alter_with\("(\w+)"', code)) - {"redact"}, str)
-            Governor.from_policy_dir(folder(code, files), transforms=transforms)
+            Governor.from_policy_dir(folder(code, files), transforms=transforms, judge=ScriptedJudge())
     for target in re.findall(r"\]\(((?!https?:)[^)\s]+)\)", FENCE.sub("", page.read_text(encoding="utf-8"))):
         name, _, anchor = target.partition("#")
         linked = page.parent / name if name else page

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import functools
 import os
+import random
 import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 _kept: tuple[Any, Any] = (None, None)
+_random = random.Random()  # Ids need not be secret, and asking the system for each one is slow.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
 
 
 def decision_event(record: dict[str, Any], policy_digest: str, policy_ids: Sequence[str]) -> dict[str, Any]:
     """An audit record with what every sink adds to it."""
-    record["event_id"] = os.urandom(16).hex()
-    record["timestamp"] = _now()
+    now = time.time_ns()
+    # With the time in it, an id is unique even among clones of one process's memory.
+    record["event_id"] = (now << 64 | _random.getrandbits(64)).to_bytes(16).hex()
+    record["timestamp"] = _timestamp(now)
     record["policy_digest"] = policy_digest
     record["policy_ids"] = list(policy_ids)
     return record
@@ -33,7 +39,7 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
             fields = {**fields, "log_error": type(error).__name__}
     line = {"event": event, "level": level, **fields}
     if "timestamp" not in line:
-        line["timestamp"] = _now()
+        line["timestamp"] = _timestamp(time.time_ns())
     try:  # Not stdout, which may be an MCP server's wire.
         sys.stderr.write(_to_json()(line, ensure_ascii=True).decode() + "\n")
     except Exception:  # noqa: BLE001 - there is nowhere left to report to
@@ -58,11 +64,11 @@ def _to_json() -> Callable[..., bytes]:
     return to_json
 
 
-def _now() -> str:
-    second, nanoseconds = divmod(time.time_ns(), 10**9)
-    return f"{_second(second)}.{nanoseconds // 1000:06}Z"
+def _timestamp(nanoseconds: int) -> str:
+    digits = str(nanoseconds)
+    return f"{_second(digits[:-9])}.{digits[-9:-3]}Z"
 
 
 @functools.lru_cache(maxsize=1)
-def _second(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+def _second(second: str) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(int(second or 0)))

@@ -41,21 +41,15 @@ class _Unnamed(dict[str, Any]):
 class Invocation:
     """Made where the function is called, so it belongs to that block wherever it goes on to run."""
 
-    opening: Call | None = None
-    running: Call | None = None
-    """The opening of a tool call whose return the session's history must learn of."""
-    refusal: Refusal | None = None
-
     def __init__(
         self, guard: Guard, function: Callable[..., Any], receiver: Args, args: Args, kwargs: Kwargs
     ) -> None:
-        self.guard, self.function, self.receiver, self.args, self.kwargs = (
-            guard,
-            function,
-            receiver,
-            args,
-            kwargs,
-        )
+        self.guard, self.function = guard, function
+        self.receiver, self.args, self.kwargs = receiver, args, kwargs
+        self.opening: Call | None = None
+        self.running: Call | None = None
+        """The opening of a tool call whose return the session's history must learn of."""
+        self.refusal: Refusal | None = None
         self.session = session = current.get()
         self.principal = session.principal if session else None
         try:

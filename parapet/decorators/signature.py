@@ -33,9 +33,7 @@ class Binder:
 
     def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         """Every argument by name, with `**kwargs` flattened."""
-        given = dict(zip(self._positional, args, strict=False))
-        if kwargs:
-            given |= kwargs
+        given = dict(zip(self._positional, args, strict=False), **kwargs) if args else {**kwargs}
         bound = self._defaults | given if self._defaults else given
         if (
             len(given) == len(args) + len(kwargs)

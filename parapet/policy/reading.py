@@ -69,6 +69,7 @@ class _Node:
 
     def finish(self) -> None:
         self.numbers = sorted(set(self.numbers))
+        self.is_record = self.types.keys() == {RECORD}
         self.only_present = not (self.types or self.whole or self.ordered)
         for child in self.fields.values():
             child.whole |= self.whole
@@ -79,6 +80,8 @@ class _Node:
         if raw is None or self.only_present:
             key.append(None if raw is None else "present")
             return None if raw is None else True
+        if type(raw) is dict and self.is_record:
+            return self.take_record(raw, key)
         try:
             kind, value = typed(raw)
         except Unfit as unfit:
@@ -94,7 +97,8 @@ class _Node:
                 if self.path_prefixes and not patterns.is_normal_path(value, self.path_prefixes):
                     blamed = next(iter(self.path_prefixes.values()))
                     raise self.unfit('is a path with a "..", "." or empty segment', blamed)
-                key += [patterns.matches(pattern, value) for pattern in self.patterns]
+                for pattern in self.patterns:
+                    key.append(patterns.matches(pattern, value))
         elif kind is NUMBER:
             if self.integer_for and value != math.floor(value):
                 raise self.unfit(

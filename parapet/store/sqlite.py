@@ -95,7 +95,7 @@ def _code(error: BaseException | None) -> int:
 def _connect(path: Path) -> sqlite3.Connection:
     with _creating:  # Closing any descriptor of a file drops all the locks that this process has on it.
         _create_privately(path)
-    connection = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")

@@ -11,6 +11,8 @@ import parapet
 
 folder = pathlib.Path(sys.argv[1])
 
+KEPT = []
+
 def load(condition, entities="[]", checks="allow = []", clauses=1):
     when = f" when {{ {condition} }}" * clauses
     (folder / "a.cedar").write_text(f"permit (principal, action, resource is Tool){when};")
@@ -32,6 +34,7 @@ def nested(levels, wrap):
     value = 1
     for _ in range(levels):
         value = wrap(value)
+    KEPT.append(value)  # Python 3.13 itself overflows a small stack when it frees a deep list.
     return value
 
 def role(number):
