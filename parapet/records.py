@@ -65,7 +65,8 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 def other_names(record: Any) -> dict[str, str]:
     """The aliases and properties of a model or dataclass, each with the attribute that it stands for."""
-    return {} if isinstance(record, Mapping | Sequence) else other_names_of_type(type(record))
+    kind: type = type(record)
+    return {} if isinstance(record, Mapping | Sequence) else other_names_of_type(kind)
 
 
 @functools.lru_cache(maxsize=1024)
