@@ -270,6 +270,9 @@ class ReviewSuite:
             return await waiting, await pay(250)
 
         assert asyncio.run(flow()) == ("approved", "refunded")
+        review_id = hold(lambda: asyncio.run(pay(300)))
+        asyncio.run(reviews.reject_async(review_id, by=MARIA))
+        assert asyncio.run(reviews.get_async(review_id, by=MARIA)).status == "rejected"
 
     def test_a_check_that_does_not_raise_queues_and_spends_nothing(self, start):
         governor, args = start(), {"amount": 250}
