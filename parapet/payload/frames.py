@@ -6,6 +6,8 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from parapet.errors import Refusal
+
 _AFTER_EVENT = re.compile(r"(?<=\n\n)|(?<=\r\n\r\n)")
 _DATA = re.compile(r"^data: ?([^\r\n]*)", re.MULTILINE)
 
@@ -42,8 +44,16 @@ def reframe(items: list[Any], framed: list[list[tuple[str, Frame]]], data: list[
     for item, frames in zip(items, framed, strict=True):
         pairs = zip(frames, each_data, strict=False)
         text = "".join(part if new is frame.data else frame.carrying(new) for (part, frame), new in pairs)
-        changed.append(text if isinstance(item, str) else text.encode("utf-8", "surrogateescape"))
+        changed.append(text if isinstance(item, str) else as_bytes(text))
     return changed
+
+
+def as_bytes(text: str) -> bytes:
+    """Altered text, for a place that held bytes."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeError:
+        raise Refusal("altered text that is not valid Unicode cannot be put back into bytes") from None
 
 
 def parsed(text: str, starts: str = "{[") -> Any:

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.payload import messages
+from parapet.payload import frames, messages
 from parapet.payload.streams import Replay, drain, is_stream
 from parapet.records import fields_of, is_uuid, with_fields
 
@@ -158,10 +158,7 @@ class Walk:
             self.media = True
             return value
         changed = self._string(text, steps, scope)
-        try:
-            return value if changed is text else changed.encode("utf-8", "surrogateescape")
-        except UnicodeError:
-            raise Refusal("altered text that is not valid Unicode cannot be put back into bytes") from None
+        return value if changed is text else frames.as_bytes(changed)
 
     def _collection(self, value: Any, steps: Steps, scope: int, depth: int) -> Any:
         self.count(len(value))

@@ -183,3 +183,10 @@ def test_all_of_a_frame_and_each_named_field_of_a_stream_is_redacted(govern):
     assert list(governed_answer(lambda: iter([f"id: {CARD}\ndata: a\n\n"]))()) == [f"id: {GONE}\ndata: a\n\n"]
     login = {"password": "Tr0ub" + "4dor&3x"}
     assert list(governed_answer(lambda: iter([login]))()) == [{"password": "[REDACTED:password]"}]
+
+
+@pytest.mark.parametrize("frame", ["{}", "data: {}\n\n"])
+def test_text_that_cannot_go_back_into_bytes_denies(govern, frame):
+    govern(PERMIT + alter("post"))
+    items = [frame.format(CARD + " ").encode(), frame.format("\ud800 " + CARD)]
+    assert "not valid Unicode" in str(denial(governed_answer(lambda: iter(items))))
