@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import ParamSpec, TypeVar
 
-from parapet.errors import MissingExtra
+from parapet.errors import MissingExtra, Refusal
 from parapet.locks import ForkSafeLock
 
 P = ParamSpec("P")
@@ -20,6 +21,17 @@ def require_extra(extra: str, *modules: str, needed_by: str) -> None:
         raise MissingExtra(
             f"{needed_by} needs the extra '{extra}': run pip install \".[{extra}]\" in a clone of Parapet"
         )
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Name the model in a failure to load it. No content has been read yet, so the cause can stay."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(f"the model {name!r} could not be loaded ({type(error).__name__})") from error
 
 
 def load_once(load: Callable[P, T]) -> Callable[P, T]:

@@ -6,8 +6,8 @@ import threading
 from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once
-from parapet.scorers.pretrained import Tokens, loading
+from parapet.lazy import load_once, loading
+from parapet.scorers.pretrained import Tokens
 
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 

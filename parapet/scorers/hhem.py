@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once
+from parapet.lazy import load_once, loading
 from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical import Evidence
 from parapet.scorers.premises import premise_for
-from parapet.scorers.pretrained import ModelBackend, Tokens, best_device, loading, sigmoid
+from parapet.scorers.pretrained import ModelBackend, Tokens, best_device, sigmoid
 from parapet.scorers.verdict import Claim, Grounding
 
 DEFAULT_MODEL = "vectara/hallucination_evaluation_model"

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import re
 import threading
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from parapet.errors import Refusal
@@ -63,17 +62,6 @@ class LocalJudge(ModelBackend, ABC):
     @abstractmethod
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
         """Each violation's score in one part."""
-
-
-@contextlib.contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Name the model in a failure to load it. No answer has been read yet, so the cause can stay."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except Exception as error:
-        raise Refusal(f"the model {name!r} could not be loaded ({type(error).__name__})") from error
 
 
 def best_device() -> str:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once
+from parapet.lazy import load_once, loading
 from parapet.scorers.judging import question
-from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, loading, sigmoid
+from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, sigmoid
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from parapet.errors import Refusal
-from parapet.lazy import require_extra
+from parapet.lazy import loading, require_extra
 from parapet.scanners.finding import Finding
 from parapet.scanners.injection.windows import WindowScorer
 from parapet.scanners.rule import Span
@@ -41,13 +41,11 @@ class ModelScanner(abc.ABC):
 
     def _scorer(self) -> WindowScorer:
         try:
-            return self._load()
+            with loading(self.model):
+                return self._load()
         except Refusal:
+            self.require()  # A missing extra is the better explanation.
             raise
-        except Exception as error:
-            self.require()
-            # Loading reads no user's text, so the cause can stay.
-            raise Refusal(f"the model {self.model!r} could not be loaded ({type(error).__name__})") from error
 
     def _flagged(self, kind: str, text: str, spans: Iterable[Span]) -> Iterator[Finding]:
         if self.max_chars is not None and len(text) > self.max_chars:
