@@ -6,7 +6,7 @@ import threading
 from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once, loading
+from parapet.lazy import load_pretrained
 from parapet.scorers.pretrained import Tokens
 
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -29,9 +29,8 @@ class Entailment:
         import torch
         from sentence_transformers import CrossEncoder
 
-        with loading(name):
-            # Checkpoints are often stored in half precision, which is many times slower on a CPU.
-            encoder = CrossEncoder(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})
+        # Checkpoints are often stored in half precision, which is many times slower on a CPU.
+        encoder = CrossEncoder(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})
         self._model: Any = encoder.model
         self._model.eval()
         labels = {label.lower(): at for at, label in self._model.config.id2label.items()}
@@ -62,7 +61,7 @@ class Entailment:
         return Reading(float(logits[self._entailed] - others.logsumexp(0)), state)
 
 
-load_entailment = load_once(Entailment)
+load_entailment = load_pretrained(Entailment)
 
 
 def _speed_up(model: Any) -> None:

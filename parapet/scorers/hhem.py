@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once, loading
+from parapet.lazy import load_pretrained, loading
 from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical import Evidence
 from parapet.scorers.premises import premise_for
@@ -62,7 +62,6 @@ class HHEM(ModelBackend):
         return model.consistency(premise_for(claim, evidence, _PREMISE_CHARS), claim)
 
     def _load(self) -> _Model:
-        self.require()
         return _load_model(self.model, self.foundation)
 
 
@@ -71,12 +70,9 @@ class _Model:
         from safetensors.torch import load_file
         from transformers import AutoTokenizer, T5Config, T5ForTokenClassification
 
-        with loading(name):
-            weights = load_file(_file(name, "model.safetensors"))
-            if not foundation:
-                foundation = json.loads(_file(name, "config.json").read_bytes()).get(
-                    "foundation", _FOUNDATION
-                )
+        weights = load_file(_file(name, "model.safetensors"))
+        if not foundation:
+            foundation = json.loads(_file(name, "config.json").read_bytes()).get("foundation", _FOUNDATION)
         with loading(foundation):
             self.tokens = Tokens(AutoTokenizer.from_pretrained(foundation, trust_remote_code=False), _WINDOW)
             model: Any = T5ForTokenClassification(T5Config.from_pretrained(foundation, num_labels=2))
@@ -94,7 +90,7 @@ class _Model:
         return sigmoid(consistent - hallucinated)
 
 
-_load_model = load_once(_Model)
+_load_model = load_pretrained(_Model)
 
 
 def _file(model: str, name: str) -> Path:

@@ -35,7 +35,7 @@ class NLI(ModelBackend):
 
     def warm(self) -> None:
         """Load the model."""
-        self._load()
+        load_entailment(self.model)
 
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
         texts = split_claims(answer)
@@ -45,7 +45,7 @@ class NLI(ModelBackend):
         return Grounding(min(supports, default=1.0), self.threshold, tuple(map(Claim, texts, supports)))
 
     def _weigh(self, claims: list[str], lexical: list[float], evidence: Evidence) -> list[float]:
-        model = self._load()
+        model = load_entailment(self.model)
         seen: dict[tuple[str, str], float] = {}
 
         def look(at: int, chars: int) -> float:
@@ -66,10 +66,6 @@ class NLI(ModelBackend):
             if supports[at] < _EVEN:
                 break
         return supports
-
-    def _load(self) -> Entailment:
-        self.require()
-        return load_entailment(self.model)
 
 
 def _entailment(model: Entailment, premise: str, claim: str) -> float:

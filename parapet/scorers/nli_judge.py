@@ -31,7 +31,6 @@ class NLIJudge(LocalJudge):
         super().__init__(model, threshold)
 
     def _tokens(self) -> Tokens:
-        self.require()
         _load_head(self.model)
         return load_entailment(self.model).tokens
 

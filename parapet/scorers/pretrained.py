@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.lazy import require_extra
+from parapet.lazy import require_models
 from parapet.scorers.judging import parts_of
 
 _PART_TOKENS, _OVERLAP_TOKENS = 256, 48
@@ -29,7 +29,7 @@ class ModelBackend:
 
     def require(self) -> None:
         """Raise `MissingExtra` unless the libraries are installed."""
-        require_extra("models", "sentence_transformers", "torch", needed_by=type(self).__name__)
+        require_models(type(self).__name__)
 
 
 class LocalJudge(ModelBackend, ABC):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once, loading
+from parapet.lazy import load_pretrained
 from parapet.scorers.judging import question
 from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, sigmoid
 
@@ -31,7 +31,6 @@ class SLMJudge(LocalJudge):
         super().__init__(model, threshold)
 
     def _tokens(self) -> Tokens:
-        self.require()
         return _load_model(self.model).tokens
 
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
@@ -45,16 +44,15 @@ class _Model:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         device = best_device()
-        with loading(name):
-            tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if not tokenizer.chat_template:
-                raise Refusal(f"the model {name!r} is no instruction model: it has no chat template")
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                name,
-                trust_remote_code=False,
-                output_loading_info=True,
-                dtype=torch.float32 if device == "cpu" else "auto",
-            )
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not tokenizer.chat_template:
+            raise Refusal(f"the model {name!r} is no instruction model: it has no chat template")
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            name,
+            trust_remote_code=False,
+            output_loading_info=True,
+            dtype=torch.float32 if device == "cpu" else "auto",
+        )
         model, report = loaded
         if report["missing_keys"]:
             raise Refusal(
@@ -90,7 +88,7 @@ class _Model:
         return self.tokens.encode(chat, trusted=True, add_special_tokens=False)
 
 
-_load_model = load_once(_Model)
+_load_model = load_pretrained(_Model)
 
 
 def _spellings(tokenizer: Any, word: str) -> list[int]:

@@ -73,12 +73,22 @@ def test_the_speed_ups_keep_the_stock_models_scores():
     assert load_entailment(DEFAULT_MODEL).log_odds(*pair) == pytest.approx(entailed - other, abs=1e-2)
 
 
-def test_threads_get_the_same_scores_and_nothing_is_printed(capsys):
+def test_threads_get_the_same_scores():
     answers = ["Acme bought Globex.", "Globex bought Acme.", "Investors liked the deal."]
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(lambda answer: NLI().score(answer, [NEWS]).score, answers * 2))
     assert together == pytest.approx([NLI().score(answer, [NEWS]).score for answer in answers] * 2, abs=1e-4)
-    assert capsys.readouterr().out == ""
+
+
+def test_loading_prints_nothing_and_leaves_the_applications_progress_bars(tmp_path, capsys):
+    from transformers.utils.logging import tqdm
+
+    folder = always_first_label(tmp_path, ["entailment", "neutral"])
+    capsys.readouterr()
+    NLI(folder).warm()
+    assert capsys.readouterr() == ("", "")
+    list(tqdm([1], desc="The application's bar"))
+    assert "The application's bar" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
