@@ -7,24 +7,22 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-_kept: tuple[Any, Any] = (None, None)
+_kept: tuple[Any, Any, Any] = (None, None, None)
 _random = random.Random()  # Ids need not be secret, and asking the system for each one is slow.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
 
 
-def decision_event(record: dict[str, Any], policy_digest: str, policy_ids: Sequence[str]) -> dict[str, Any]:
-    """An audit record with what every sink adds to it."""
+def stamp() -> tuple[str, str]:
+    """A new event's id and timestamp."""
     now = time.time_ns()
+    digits = str(now)
     # With the time in it, an id is unique even among clones of one process's memory.
-    record["event_id"] = (now << 64 | _random.getrandbits(64)).to_bytes(16).hex()
-    record["timestamp"] = _timestamp(now)
-    record["policy_digest"] = policy_digest
-    record["policy_ids"] = list(policy_ids)
-    return record
+    id = (now << 64 | _random.getrandbits(64)).to_bytes(16).hex()
+    return id, f"{_second(digits[:-9])}.{digits[-9:-3]}Z"
 
 
 def log(level: str, event: str, fields: dict[str, Any]) -> None:
@@ -39,7 +37,7 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
             fields = {**fields, "log_error": type(error).__name__}
     line = {"event": event, "level": level, **fields}
     if "timestamp" not in line:
-        line["timestamp"] = _timestamp(time.time_ns())
+        line["timestamp"] = stamp()[1]
     try:  # Not stdout, which may be an MCP server's wire.
         sys.stderr.write(_to_json()(line, ensure_ascii=True).decode() + "\n")
     except Exception:  # noqa: BLE001 - there is nowhere left to report to
@@ -47,13 +45,13 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
 
 
 def _logger(structlog: Any) -> Any:
-    """Kept if the application lets structlog keep loggers, but only until its set-up changes."""
+    """Kept until the set-up changes, unless the application's own factory wants to be asked each time."""
     global _kept
-    config, kept = structlog.get_config(), _kept
-    if config == kept[0]:
-        return kept[1]
-    logger = structlog.get_logger("parapet").bind()
-    _kept = (config, logger) if config["cache_logger_on_first_use"] else (None, None)
+    config, (kept_for, stdout, logger) = structlog.get_config(), _kept
+    if config != kept_for or stdout is not sys.stdout:  # structlog's factories depend on nothing else.
+        logger = structlog.get_logger("parapet").bind()
+        is_stock = type(config["logger_factory"]).__module__.startswith("structlog.")
+        _kept = (config if is_stock or config["cache_logger_on_first_use"] else None, sys.stdout, logger)
     return logger
 
 
@@ -62,11 +60,6 @@ def _to_json() -> Callable[..., bytes]:
     from pydantic_core import to_json  # Several times as fast as `json`.
 
     return to_json
-
-
-def _timestamp(nanoseconds: int) -> str:
-    digits = str(nanoseconds)
-    return f"{_second(digits[:-9])}.{digits[-9:-3]}Z"
 
 
 @functools.lru_cache(maxsize=1)

@@ -13,10 +13,12 @@ from parapet.authoring.app import App, Module, import_app
 from parapet.authoring.scenario import Approval, Scenario
 from parapet.decision import Decision
 from parapet.errors import ParapetError, Refusal
-from parapet.governor import reviews, surface
+from parapet.governor import surface
 from parapet.governor.call import Call
 from parapet.governor.gate import Gatekeeper
 from parapet.governor.gather import Gatherer
+from parapet.governor.outcome import decision_of
+from parapet.governor.reviews import approval_call
 from parapet.governor.tally import amount_of
 from parapet.policy.folder import read_folder
 from parapet.policy.load import Backends, load
@@ -42,13 +44,6 @@ class Outcome(NamedTuple):
     call: Call
     verdict: Verdict
     decision: Decision
-
-
-class _Unaudited(Gatekeeper):
-    outcome: Outcome
-
-    def _report(self, call: Call, verdict: Verdict, decision: Decision) -> None:
-        self.outcome = Outcome(call, verdict, decision)
 
 
 class _KindsOnly:
@@ -85,7 +80,7 @@ class Rehearsal:
         scorers = Scorers(judge=_NoJudge())
         scanners = [_KindsOnly(scanner) for scanner in self._app.backends.scanners]
         self.policies = load(files, Backends(scorers, "rules", scanners, functions), origin=str(folder))
-        self._keeper = _Unaudited(self.policies, Gatherer(scorers, functions, _SECONDS))
+        self._keeper = Gatekeeper(self.policies, Gatherer(scorers, functions, _SECONDS))
         self._known = known_names(self.policies, self._app.resources) if modules else None
         self._declared: dict[tuple[str, str], list[Resource]] = {}
         for resource in self._app.resources:
@@ -103,8 +98,8 @@ class Rehearsal:
             call.session = Session(governance(principal, facts=scenario.facts), None)
         call.raises = False
         call.context |= self._given(scenario) | {"usage": self._usage(scenario, call)}
-        self._keeper.check(call)
-        return self._keeper.outcome
+        verdict = self._keeper.judge(call)
+        return Outcome(call, verdict, decision_of(call, verdict))
 
     def resource(self, kind: str, name: str, labels: Collection[str] = ()) -> Resource:
         """As the application declares it, if it does so once."""
@@ -213,4 +208,4 @@ def _approval(approval: Approval, held: Resource, by: Principal) -> Call:
     rules = tuple(HoldingRule(name, "", "") for name in approval.held_by)
     subject = Subject(approval.requester.principal(), held.type, held.name, tuple(held.labels), rules)
     now = datetime.now(UTC)
-    return reviews._call(Review("", "pending", subject, now, now), by, "approve")
+    return approval_call(Review("", "pending", subject, now, now), by, "approve")

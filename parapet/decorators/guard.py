@@ -16,12 +16,12 @@ from parapet.decorators.signature import Args, Binder, Kwargs
 from parapet.governor import declared
 from parapet.governor.tool_facts import FactsOption, lookups
 from parapet.payload.messages import CREDENTIALS, SDK_PACKAGES
-from parapet.policy.vocabulary import Resource
+from parapet.policy.vocabulary import MODEL, TOOL, Resource
 from parapet.principal import names
 
 
 class Guard:
-    takes_tickets = False
+    takes_tickets: bool
     """Set once an adapter gates a wrapper around this function."""
 
     def __init__(
@@ -36,12 +36,17 @@ class Guard:
         scan: str | Iterable[str] | None = None,
         sources: str | None = None,
         injected: frozenset[str] = frozenset(),
+        gates_errors: bool = False,
     ) -> None:
+        """`injected` parameters are filled in by a framework. `gates_errors` is for an adapter's tools."""
         inner = _underlying(function, resource_type)
         name = _own_name(inner) if name is None else name
         if not isinstance(name, str) or not name:
             raise TypeError("name= must be a string that is not empty")
         self.function, self.source, self.sources = function, source, sources
+        self.gate = {"Tool": TOOL, "Model": MODEL}.get(resource_type)
+        """The gate before the function. An answer has none."""
+        self.gates_errors, self.takes_tickets = gates_errors, False
         self.binder = Binder(inner, name, is_method=_is_method(function, inner))
         if resource_type == "Tool":
             injected |= injected_parameters(inner, self.binder.signature)
@@ -97,11 +102,15 @@ class Guard:
             "sources": self.sources,
         }
 
+    def gating_errors(self) -> Guard:
+        """This guard as an adapter uses it. It decides every call, so it takes no tickets."""
+        twin = object.__new__(Guard)
+        vars(twin).update(vars(self), gates_errors=True, takes_tickets=False)
+        return twin
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Guard, **self.options, injected=self.hidden), (
-            self.function,
-            self.resource.type,
-        )
+        make = functools.partial(Guard, **self.options, injected=self.hidden, gates_errors=self.gates_errors)
+        return make, (self.function, self.resource.type)
 
 
 class _Marks(list[Guard]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from time import perf_counter
+from time import perf_counter_ns
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,32 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 class Call:
     """What a surface hands to the gate, and what the gate learns about it. It holds content: never log it."""
 
+    # Set by the surface where they apply.
+    args: Mapping[str, Any] = _NOTHING
+    """A tool's arguments, as policies see them."""
+    unscanned: Mapping[str, Any] = _NOTHING
+    """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
+    facts: ToolFacts | None = None
+    sources: Sequence[Any] = ()
+    """An answer's sources, beside the block's."""
+    model: Any = None
+    requester: Principal | None = None
+    refusal: Refusal | None = None
+    """A fault that the surface met before the gate."""
+    can_alter = True
+    """False for a surface that cannot hand altered text back."""
+    raises = True
+    reports_return = False
+    """True for a surface that tells the gate when the tool has returned."""
+
+    # Set by the gate.
+    is_preview = False
+    policies: Policies | None = None
+    plan: Plan | None = None
+    text: Text | None = None
+    prose: str | None = None
+    evaluation_ms = 0.0
+
     def __init__(
         self,
         gate: Gate,
@@ -38,32 +64,6 @@ class Call:
         self.session, self.principal = session, principal
         self.payload = payload
         """What crosses the gate. Afterwards, what may cross: altered, and with used-up iterators replaced."""
-
-        # Set by the surface where they apply.
-        self.args: Mapping[str, Any] = _NOTHING
-        """A tool's arguments, as policies see them."""
-        self.unscanned: Mapping[str, Any] = _NOTHING
-        """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
-        self.facts: ToolFacts | None = None
-        self.sources: Sequence[Any] = ()
-        """An answer's sources, beside the block's."""
-        self.model: Any = None
-        self.requester: Principal | None = None
-        self.refusal: Refusal | None = None
-        """A fault that the surface met before the gate."""
-        self.can_alter = True
-        """False for a surface that cannot hand altered text back."""
-        self.raises = True
-        self.reports_return = False
-        """True for a surface that tells the gate when the tool has returned."""
-
-        # Set by the gate.
-        self.is_preview = False
-        self.policies: Policies | None = None
-        self.plan: Plan | None = None
-        self.text: Text | None = None
-        self.prose: str | None = None
-        self.evaluation_ms = 0.0
         self.context: dict[str, Any] = {}
         """The values of the context keys that have been gathered.
 
@@ -81,7 +81,7 @@ class Call:
 
     def decide(self, plan: Plan, principal: Principal) -> Verdict:
         """Ask the policies, and time them."""
-        started = perf_counter()
+        started = perf_counter_ns()
         verdict = plan.decide(principal, self.context, self.requester)
-        self.evaluation_ms = (perf_counter() - started) * 1000
+        self.evaluation_ms = (perf_counter_ns() - started + 999) // 1000 / 1000  # Up to a whole µs.
         return verdict

@@ -9,18 +9,19 @@ from typing import Any
 
 from parapet import audit
 from parapet.decision import Decision, Snapshot
-from parapet.errors import GovernanceDenied, GovernanceReviewRequired, Refusal
+from parapet.errors import GovernanceReviewRequired, Refusal
 from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
+from parapet.governor.outcome import decision_of, event_of, exception_of
 from parapet.governor.passage import Ledger, Passage, is_recorded
 from parapet.governor.storage import Storage
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
 from parapet.policy.slice import Verdict
-from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL, Resource
-from parapet.principal import Principal, show_uid
+from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL
+from parapet.principal import Principal
 
 OnDecision = Callable[[Decision, str, Snapshot, str, Mapping[str, Any]], object]
 Sink = Callable[[dict[str, Any]], object]
@@ -46,29 +47,33 @@ class Gatekeeper:
         """The time, in seconds since 1970, after which every call is denied."""
         self.ledger = ledger or Ledger(gatherer, Holder(Storage(), gatherer))
 
-    def check(self, call: Call) -> Decision:
+    def enforce(self, call: Call) -> Verdict:
         """Decide and audit `call`. Raises for anything but an allow, unless the call says not to."""
-        return self._conclude(call, self._judge(call))
+        return self._conclude(call, self.judge(call))
 
-    async def check_async(self, call: Call) -> Decision:
+    async def enforce_async(self, call: Call) -> Verdict:
         return self._conclude(call, await self._judge_async(call))
 
-    def held(self, call: Call) -> GovernanceReviewRequired | None:
+    def check(self, call: Call) -> Decision:
+        """`enforce`, for a caller that wants the `Decision`."""
+        return decision_of(call, self.enforce(call))
+
+    async def check_async(self, call: Call) -> Decision:
+        return decision_of(call, await self.enforce_async(call))
+
+    async def held_async(self, call: Call) -> GovernanceReviewRequired | None:
         """Ask ahead whether `call` waits for a person, and queue its review if it is new.
 
         Nothing is spent or counted, and only a hold is audited. None is no permission: the call must
-        still pass `check`.
+        still pass `enforce`.
         """
         call = call.preview()
-        return self._hold_of(call, self._judge(call))
-
-    async def held_async(self, call: Call) -> GovernanceReviewRequired | None:
-        call = call.preview()
-        return self._hold_of(call, await self._judge_async(call))
-
-    def permits(self, call: Call) -> bool:
-        """For filtering a list at the approve gate. It is not audited, so it must not lead to an action."""
-        return self._judge(call).effect == "allow"
+        try:
+            if (verdict := await self._judge_async(call)).effect == "review":
+                self._conclude(call, verdict)
+        except GovernanceReviewRequired as held:
+            return held
+        return None
 
     def returned(self, opening: Call) -> None:
         """Note that the tool which `opening` allowed has returned, or withhold its result."""
@@ -86,12 +91,12 @@ class Gatekeeper:
             return await workers.gates.run_async(functools.partial(self.returned, opening))
         return self.returned(opening)
 
-    def gates_result(self, resource: Resource, principal: Principal, *, streamed: bool) -> bool:
+    def gates_result(self, opening: Call, *, streamed: bool) -> bool:
         """Whether any policy applies to what this tool returns. No stream is held back for a shadow."""
         policies = self.policies
-        if policies is None or RESULT not in policies.planner.gates:
+        if policies is None or opening.principal is None or RESULT not in policies.planner.gates:
             return False
-        plan = policies.planner.plan(RESULT, resource, principal)
+        plan = policies.planner.plan(RESULT, opening.resource, opening.principal)
         return bool(plan.slice.rules or (plan.shadows and not streamed))
 
     @property
@@ -117,10 +122,10 @@ class Gatekeeper:
 
     async def _judge_async(self, call: Call) -> Verdict:
         if not await self._is_slow(call):
-            verdict = self._judge(call, may_hold=False)
+            verdict = self.judge(call, may_hold=False)
             if verdict.effect != "review" or not call.raises:
                 return verdict
-        judge, orphaned = functools.partial(self._judge, call), functools.partial(self._report_orphan, call)
+        judge, orphaned = functools.partial(self.judge, call), functools.partial(self._report_orphan, call)
         return await workers.gates.run_async(judge, orphaned=orphaned)
 
     def _report_orphan(self, call: Call, verdict: Verdict) -> None:
@@ -129,8 +134,11 @@ class Gatekeeper:
             call.raises = False
             self._conclude(call, verdict)
 
-    def _judge(self, call: Call, *, may_hold: bool = True) -> Verdict:
-        """Without `may_hold`, a review is not put to the store: the call must be judged again for that."""
+    def judge(self, call: Call, may_hold: bool = True) -> Verdict:
+        """The verdict, which is not audited, so it must not lead to an action. Never raises.
+
+        Without `may_hold`, a review is not put to the store: the call must be judged again for that.
+        """
         try:
             policies, plan, principal = self._plan(call)
             if call.refusal:
@@ -160,14 +168,6 @@ class Gatekeeper:
         passage.release(verdict)
         return verdict
 
-    def _hold_of(self, call: Call, verdict: Verdict) -> GovernanceReviewRequired | None:
-        try:
-            if verdict.effect == "review":
-                self._conclude(call, verdict)
-        except GovernanceReviewRequired as held:
-            return held
-        return None
-
     def _try_shadows(self, call: Call, enforced: Verdict) -> None:
         """Note what each shadow policy would have changed, were it enforced."""
         policies, plan, principal = self._plan(call)
@@ -187,77 +187,35 @@ class Gatekeeper:
         if changes:
             call.audit["shadow"] = changes
 
-    def _conclude(self, call: Call, verdict: Verdict) -> Decision:
-        policies, effect = call.policies, verdict.effect
-        decision = Decision(
-            effect == "allow",
-            effect,
-            verdict.reason + " (the tool has run)" if call.gate is RESULT else verdict.reason,
-            policies.generation if policies else 0,
-            call.evaluation_ms,
-            verdict.ids,
-            verdict.errors,
-            dict(verdict.annotations),
-        )
-        self._report(call, verdict, decision)
-        if effect == "allow":
-            return decision
+    def _conclude(self, call: Call, verdict: Verdict) -> Verdict:
+        self._report(call, verdict)
+        if (effect := verdict.effect) == "allow":
+            return verdict
         if call.session and call.gate in (MODEL, TOOL, RESULT) and self.reads_sources:
             because = verdict.annotations.get("review_reason", verdict.reason) if effect == "review" else None
             call.session._sources.add_refusal(call.resource.name, call.args, call.gate is RESULT, because)
         if call.raises:
-            raise _exception(call, verdict, decision)
-        return decision
+            raise exception_of(call, verdict)
+        return verdict
 
-    def _report(self, call: Call, verdict: Verdict, decision: Decision) -> None:
-        gate, resource, principal, context = call.gate, call.resource, call.principal, call.audit
-        context["stage"] = gate.stage
-        if principal and principal.tenant:
-            context["tenant"] = principal.tenant
-        if resource.parameters and gate.action == "tool_call":
-            context["parameters"] = list(resource.parameters)
-        who = principal.uid if principal else ""
-        what = call.plan.target.uid if call.plan else show_uid((resource.type, resource.name))
-        record = decision.to_audit_record(principal=who, action=gate.action, resource=what, context=context)
-        digest = call.policies.digest if call.policies else ""
-        event = audit.decision_event(record, digest, verdict.names)
+    def _report(self, call: Call, verdict: Verdict) -> None:
+        event = event_of(call, verdict)
         audit.log("info", "decision", event)
-        if self.sinks:
-            self._emit(event)
-        if self.on_decision:
-            try:
-                self.on_decision(
-                    decision, who, Snapshot(gate.action, gate.stage, resource.name), what, dict(context)
-                )
-            except Exception as error:  # noqa: BLE001 - a callback changes no outcome
-                audit.log("error", "on_decision_failed", {"error": type(error).__name__})
-
-    def _emit(self, event: dict[str, Any]) -> None:
         for sink in self.sinks:
             try:
                 sink(event)
             except Exception as error:  # noqa: BLE001 - a sink changes no outcome
                 audit.log("error", "sink_failed", {"error": type(error).__name__})
+        if self.on_decision:
+            snapshot = Snapshot(call.gate.action, call.gate.stage, call.resource.name)
+            try:
+                who, what, context = event["principal"], event["resource"], {**event["context"]}
+                self.on_decision(decision_of(call, verdict), who, snapshot, what, context)
+            except Exception as error:  # noqa: BLE001 - a callback changes no outcome
+                audit.log("error", "on_decision_failed", {"error": type(error).__name__})
 
 
 def _failure(error: Exception) -> Verdict:
     return Verdict.failure(
         str(error) if isinstance(error, Refusal) else f"the gate met {type(error).__name__}"
     )
-
-
-def _exception(call: Call, verdict: Verdict, decision: Decision) -> GovernanceDenied:
-    refs = tuple(rule.ref for rule in verdict.rules)
-    if decision.requires_review:
-        error: GovernanceDenied = GovernanceReviewRequired(decision, refs, call.audit["review_id"])
-    else:
-        error = GovernanceDenied(decision, refs)
-    for ref in refs:
-        error.add_note(f"{'held' if decision.requires_review else 'forbidden'} by {ref}")
-    for rule in verdict.failed:
-        error.add_note(f"could not evaluate {rule.ref}")
-    if not refs and not verdict.errors and call.plan and call.principal:
-        error.add_note(
-            f'no permit lets {call.principal.uid} do "{call.gate.action}" on {call.plan.target.uid}'
-        )
-    return error

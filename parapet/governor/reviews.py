@@ -37,7 +37,8 @@ class Reviews:
         """The reviews that `by` may answer, oldest first."""
         who = as_principal(by)
         waiting = self._ask(lambda store: store.pending(who.tenant))
-        reviews = [review for review in waiting if self._keeper.permits(_call(review, who, "list"))]
+        judge = self._keeper.judge
+        reviews = [review for review in waiting if judge(approval_call(review, who, "list")).effect == "allow"]
         audit.log("info", "review", {"step": "listed", "by": who.uid, "count": len(reviews)})
         return reviews
 
@@ -90,9 +91,9 @@ class Reviews:
 
     def _gated(self, review_id: str, by: Principal, step: str) -> Review:
         review = self._find(review_id)
-        call = _call(review, by, step)
+        call = approval_call(review, by, step)
         try:
-            self._keeper.check(call)
+            self._keeper.enforce(call)
         except GovernanceDenied as denied:
             if call.gate is SELF_APPROVE and not (denied.policies or denied.decision.errors):
                 denied.add_note(_OWN_CALL)
@@ -114,7 +115,7 @@ class Reviews:
             raise StoreError(*refusal.args) from None
 
 
-def _call(review: Review, by: Principal, step: str) -> Call:
+def approval_call(review: Review, by: Principal, step: str) -> Call:
     subject, requester = review.subject, review.subject.requester
     gate = SELF_APPROVE if by.uid == requester.uid else APPROVE
     call = Call(gate, Resource(subject.kind, subject.name, frozenset(subject.labels)), None, by, None)

@@ -26,7 +26,6 @@ from parapet.errors import GovernanceDenied, GovernanceReviewRequired, Refusal
 from parapet.governor import surface
 from parapet.governor.governor import keeper_for
 from parapet.integrations import CannotGovern
-from parapet.integrations._errors import ToolGuard
 from parapet.session.block import current
 
 Function = Callable[..., Any]
@@ -52,14 +51,14 @@ def _gated(
     function: Any, name: str, injected: frozenset[str], guard: Guard | None, is_inside: bool
 ) -> Function:
     if guard is None:
-        return Governed(ToolGuard(function, "Tool", name=name, injected=injected))
+        return Governed(Guard(function, "Tool", name=name, injected=injected, gates_errors=True))
     if is_inside:
         direct = _guard_of(function.func if isinstance(function, functools.partial) else function)
         if direct and injected <= guard.hidden:
-            return _with_guard(function, ToolGuard.like(direct))
+            return _with_guard(function, direct.gating_errors())
         outer = Guard(function, "Tool", **guard.options, injected=injected)
         function = wrapped(function, lambda *call: handed_over(guard, outer.binder.bind(*call), outer.hidden))
-    return Governed(ToolGuard(function, "Tool", **guard.options, injected=injected))
+    return Governed(Guard(function, "Tool", **guard.options, injected=injected, gates_errors=True))
 
 
 def _with_guard(function: Any, guard: Guard) -> Function:
@@ -131,7 +130,7 @@ def _opaque(name: str, parameters: tuple[str, ...]) -> Function:
     async def tool(__run: Function, /, **_: Any) -> Any:
         return await __run()
 
-    guard = ToolGuard(tool, "Tool", name=name, injected=frozenset(["__run"]))
+    guard = Guard(tool, "Tool", name=name, injected=frozenset(["__run"]), gates_errors=True)
     guard.resource = guard.resource._replace(parameters=parameters)
     return Governed(guard)
 

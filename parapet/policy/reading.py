@@ -6,9 +6,9 @@ Requests of one class get one answer from Cedar, and a class holds no content.
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -69,57 +69,76 @@ class _Node:
 
     def finish(self) -> None:
         self.numbers = sorted(set(self.numbers))
-        self.is_record = self.types.keys() == {RECORD}
+        self.plain, self.take_plain = self._shortcut()
         self.only_present = not (self.types or self.whole or self.ordered)
         for child in self.fields.values():
             child.whole |= self.whole
             child.finish()
+
+    def _shortcut(self) -> tuple[type | None, Callable[[Any, _Class], Any]]:
+        """The built-in type that is sure to suit every use, and the step that `take` would come to for it."""
+        kinds = [*self.types]
+        if kinds == [NUMBER]:
+            return int, self.take_number
+        if kinds == [STRING]:
+            return str, self.take_string
+        return (dict, self.take_record) if kinds == [RECORD] else (None, self.take)
 
     def take(self, raw: Any, key: _Class) -> Any:
         """The converted value, or None if it is absent. Its class is appended to `key`."""
         if raw is None or self.only_present:
             key.append(None if raw is None else "present")
             return None if raw is None else True
-        if type(raw) is dict and self.is_record:
-            return self.take_record(raw, key)
-        try:
-            kind, value = typed(raw)
-        except Unfit as unfit:
-            raise self.unfit(str(unfit)) from None
+        kind, value = self.typed(raw)
         for expected in self.types:
             if kind is not expected:
                 raise self.unfit(f"is {kind} where the policy expects {expected}", self.types[expected])
+        if kind is NUMBER:
+            return self.take_number(value, key)
+        if kind is STRING:
+            return self.take_string(value, key)
         if kind is RECORD:
             return self.take_record(value, key)
-        if kind is STRING:
-            key.append(self.strings.get(value, -1))
-            if self.patterns:
-                if self.path_prefixes and not patterns.is_normal_path(value, self.path_prefixes):
-                    blamed = next(iter(self.path_prefixes.values()))
-                    raise self.unfit('is a path with a "..", "." or empty segment', blamed)
-                for pattern in self.patterns:
-                    key.append(patterns.matches(pattern, value))
-        elif kind is NUMBER:
-            if self.integer_for and value != math.floor(value):
-                raise self.unfit(
-                    "is a fraction, and Cedar computes only with whole numbers", self.integer_for
-                )
-            key.append(bisect.bisect_left(self.numbers, value) + bisect.bisect_right(self.numbers, value))
-        elif kind is SET:
+        if kind is SET:
             return self.take_set(value, key)
-        elif kind is DATETIME:
-            if value.microsecond % 1000 and (self.equated or self.whole):
-                raise self.unfit("is finer than the milliseconds that Cedar can equate")
-            key.append(kind)
-        else:
-            key.append(value)
+        if kind is DATETIME and value.microsecond % 1000 and (self.equated or self.whole):
+            raise self.unfit("is finer than the milliseconds that Cedar can equate")
+        key.append(kind if kind is DATETIME else value)
+        return value
+
+    def typed(self, raw: Any) -> tuple[str, Any]:
+        try:
+            return typed(raw)
+        except Unfit as unfit:
+            raise self.unfit(str(unfit)) from None
+
+    def take_string(self, value: str, key: _Class) -> str:
+        if not value.isascii():
+            self.typed(value)
+        key.append(self.strings.get(value, -1))
+        if self.path_prefixes and not patterns.is_normal_path(value, self.path_prefixes):
+            blamed = next(iter(self.path_prefixes.values()))
+            raise self.unfit('is a path with a "..", "." or empty segment', blamed)
+        for pattern in self.patterns:
+            key.append(patterns.matches(pattern, value))
+        return value
+
+    def take_number(self, value: exact.Number, key: _Class) -> exact.Number:
+        if type(value) is int:
+            if value.bit_length() > 63:
+                self.typed(value)
+        elif self.integer_for and value != math.floor(value):
+            raise self.unfit("is a fraction, and Cedar computes only with whole numbers", self.integer_for)
+        key.append(bisect_left(self.numbers, value) + bisect_right(self.numbers, value))
         return value
 
     def take_record(self, fields: Mapping[Any, Any], key: _Class) -> dict[Any, Any]:
         key.append(RECORD)
         record = {}
         for name, child in self.fields.items():
-            if (value := child.take(fields.get(name), key)) is not None:
+            raw = fields.get(name)
+            value = child.take_plain(raw, key) if type(raw) is child.plain else child.take(raw, key)
+            if value is not None:
                 record[name] = value
         if self.whole:
             other = self.anything(len(fields), key)

@@ -41,6 +41,8 @@ def typed(raw: Any) -> tuple[str, Any]:
         return RECORD, raw
     if kind is bool:
         return BOOL, raw
+    if kind is float and -1e18 < raw < 1e18:
+        return NUMBER, Decimal(repr(raw))
     if isinstance(raw, enum.Enum):
         return typed(raw.value)
     if isinstance(raw, float):

@@ -56,12 +56,14 @@ class Gate:
     action: str
     resource_types: tuple[str, ...]
     keys: frozenset[str]
+    suffix: str = ""
+    """Ends every reason that is given here."""
 
 
 _SHARED = TEXT_KEYS | {"facts", "session"}
 MODEL = Gate("model input", "pre", "model_call", ("Model",), _SHARED | {"model"})
 TOOL = Gate("tool call", "pre", "tool_call", ("Tool",), _SHARED | {"args", "usage"})
-RESULT = Gate("tool result", "result", "tool_call", ("Tool",), TOOL.keys)
+RESULT = Gate("tool result", "result", "tool_call", ("Tool",), TOOL.keys, " (the tool has run)")
 ANSWER = Gate("answer", "post", "model_call", ("Answer",), _SHARED | SCORER_KEYS | {"sources"})
 APPROVE = Gate("approve", "", "approve", RESOURCE_TYPES, frozenset({"requester", "held_by"}))
 # Approving one's own call: the same, with only the permits that carry @self_approve.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -119,5 +118,7 @@ class Reentry:
 
     def __exit__(self, *_: object) -> None:
         self._session = current.get()
-        with contextlib.suppress(ValueError):  # The garbage collector closes a coroutine in any context.
+        try:
             current.reset(self._token)
+        except ValueError:  # The garbage collector closes a coroutine in any context.
+            return

@@ -1,5 +1,6 @@
 """Reviews on both databases, and what the application and an approver are shown."""
 
+import asyncio
 import dataclasses
 import enum
 import pickle
@@ -213,11 +214,11 @@ def test_asking_ahead_queues_but_spends_and_counts_nothing(govern, decisions):
     keeper = governor._keeper
     with governance("alice", session=True) as session:
         call = surface.tool_call("refund", {"amount": 250}, (), None, None, True)
-        (id,) = {keeper.held(call).review_id for _ in range(3)}
+        (id,) = {asyncio.run(keeper.held_async(call)).review_id for _ in range(3)}
         assert [held.review_id for held in session.held] == [id]
         governor.reviews.approve(id, by=MARIA)
         decisions.clear()
-        assert [keeper.held(call) for _ in range(3)] == [None] * 3
+        assert [asyncio.run(keeper.held_async(call)) for _ in range(3)] == [None] * 3
         assert (decisions, session._history.memory.past.tool_calls) == ([], 0)
         assert keeper.check(call).allowed
         assert governor.reviews.wait(id, 0) == "used"
