@@ -27,6 +27,31 @@ class Layout:
     absent_groups: str = "unknown"
     scopes: tuple[Claim, ...] = ("scope", "scp")
 
+    def overridden(
+        self,
+        *,
+        user: Claim | None,
+        tenant: Claim | None,
+        roles: Claim | None,
+        groups: Claim | None,
+        scopes: Claim | None,
+        absent_groups: str | None,
+    ) -> Layout:
+        """This layout, with the claims that the application names in place of the preset's."""
+        if not all(claim is None or _is_claim(claim) for claim in (user, tenant, roles, groups, scopes)):
+            raise TypeError("a claim is given by its name, or by a tuple of names for a nested one")
+        if absent_groups not in (None, "unknown", "empty"):
+            raise ValueError('absent_groups must be "unknown" or "empty"')
+        return Layout(
+            ids=(user,) if user else self.ids,
+            tenant=tenant or self.tenant,
+            needs_tenant=bool(tenant) or self.needs_tenant,
+            roles=(roles,) if roles else self.roles,
+            groups=groups or self.groups,
+            absent_groups=absent_groups or ("unknown" if groups else self.absent_groups),
+            scopes=(scopes,) if scopes else self.scopes,
+        )
+
     def principal(self, claims: Claims) -> Principal:
         if any(_is_elsewhere(claims, claim) for claim in self.roles):
             raise AuthenticationFailed("the token leaves out its roles")
@@ -77,6 +102,11 @@ def is_access_token(provider: str | None, claims: Claims) -> bool:
 def audiences_of(provider: str | None, claims: Claims) -> list[str]:
     # Cognito's access tokens have an `aud` only when they are bound to one API.
     return _texts(claims, "client_id" if provider == "cognito" and "aud" not in claims else "aud")
+
+
+def _is_claim(claim: object) -> bool:
+    steps = claim if isinstance(claim, tuple) and claim else (claim,)
+    return all(isinstance(step, str) and step for step in steps)
 
 
 def _find(claims: Claims, claim: Claim) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -73,22 +72,16 @@ class OIDC:
             raise ValueError(f"leeway must be from 0 to {MAX_LEEWAY} seconds")
         if not (0 < refresh_after <= max_key_age < math.inf and 0 < timeout < math.inf):
             raise ValueError("the times must be positive and finite, and refresh_after at most max_key_age")
-        if absent_groups not in (None, "unknown", "empty"):
-            raise ValueError('absent_groups must be "unknown" or "empty"')
         if keys is not None and jwks_url is not None:
             raise ValueError("give keys or jwks_url, not both")
 
-        overrides: dict[str, Any] = {
-            "ids": _checked(id_claim) and (id_claim,),
-            "tenant": _checked(tenant_claim),
-            "needs_tenant": tenant_claim and True,
-            "roles": _checked(roles_claim) and (roles_claim,),
-            "groups": _checked(groups_claim),
-            "absent_groups": absent_groups or (groups_claim and "unknown"),
-            "scopes": _checked(scopes_claim) and (scopes_claim,),
-        }
-        self._layout = dataclasses.replace(
-            layout_of(provider, self._audiences), **{name: new for name, new in overrides.items() if new}
+        self._layout = layout_of(provider, self._audiences).overridden(
+            user=id_claim,
+            tenant=tenant_claim,
+            roles=roles_claim,
+            groups=groups_claim,
+            scopes=scopes_claim,
+            absent_groups=absent_groups,
         )
         self._fixed = None if keys is None else self._load(keys)
         self._cache = KeyCache(
@@ -141,10 +134,3 @@ class OIDC:
             if claims["sub"]:
                 return self._layout.principal(claims)
         raise AuthenticationFailed("the token's claims are malformed")
-
-
-def _checked(claim: Claim | None) -> Claim | None:
-    steps = claim if isinstance(claim, tuple) and claim else (claim,)
-    if claim is not None and not all(isinstance(step, str) and step for step in steps):
-        raise TypeError("a claim is given by its name, or by a tuple of names for a nested one")
-    return claim

@@ -6,13 +6,15 @@ import copy
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from parapet.integrations import _clients
+from parapet.integrations import _clients, _requests
 from parapet.lazy import require_extra
 
 require_extra("anthropic", "anthropic", needed_by="parapet.integrations.anthropic")
 
 # The Bedrock and Vertex clients share only these bases with the plain ones.
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient  # noqa: E402 - a missing extra is named first
+
+__all__ = ["govern"]
 
 Client = TypeVar("Client", bound=SyncAPIClient | AsyncAPIClient)
 
@@ -24,7 +26,8 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
     """
     if not isinstance(client, SyncAPIClient | AsyncAPIClient):
         raise TypeError(f"govern() takes a client of the anthropic package, not a {type(client).__name__}")
-    _clients.install(client, _Sync if isinstance(client, SyncAPIClient) else _Async, name, allow_unread)
+    mixin = _Sync if isinstance(client, SyncAPIClient) else _Async
+    _clients.install(client, mixin, _read, name, allow_unread)
     return client
 
 
@@ -43,14 +46,6 @@ class _Anthropic(_clients.Gated):
         """The SDK reads the iterators and files within a body at this step, which it can safely repeat."""
         return self._copy_and_prepare(options)
 
-    def _parapet_read(self, options: Any) -> _clients.Prompts:
-        def put_back(requests: list[Any]) -> None:
-            options.json_data = {**options.json_data, "requests": requests}
-
-        if _clients.path_of(options).endswith("/messages/batches"):
-            return _clients.batch_of(options.json_data.get("requests"), "params", put_back)
-        return _clients.whole_request(options)
-
 
 class _Sync(_Anthropic, _clients.SyncGated):
     pass
@@ -58,3 +53,12 @@ class _Sync(_Anthropic, _clients.SyncGated):
 
 class _Async(_Anthropic, _clients.AsyncGated):
     pass
+
+
+def _read(options: Any) -> _requests.Prompts:
+    def put_back(requests: list[Any]) -> None:
+        options.json_data = {**options.json_data, "requests": requests}
+
+    if _requests.path_of(options).endswith("/messages/batches"):
+        return _requests.batch_of(options.json_data.get("requests"), "params", put_back)
+    return _requests.whole_request(options)

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import hmac
-import json
 import os
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Protocol
 
 from parapet import audit
-from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.governor import Governor
 from parapet.identity import AuthenticationFailed, IssuerUnavailable
+from parapet.integrations._asgi_reply import (
+    POLICY_VIOLATION,
+    Message,
+    Problem,
+    Reply,
+    Scope,
+    Send,
+    problem_for,
+)
+from parapet.integrations._mcp_sessions import Seal
 from parapet.principal import Principal, names
 from parapet.session.block import Reentry, governance
 
-Scope = MutableMapping[str, Any]
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
+__all__ = ["GovernanceMiddleware", "Identity", "bearer_token", "header"]
 
-_MCP_SESSION = b"mcp-session-id"
-_POLICY_VIOLATION = 1008
+Receive = Callable[[], Awaitable[Message]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 class Identity(Protocol):
@@ -40,7 +43,7 @@ def header(name: str) -> Callable[[Scope], str | None]:
 
     def read(scope: Scope) -> str | None:
         values = [value for key, value in scope["headers"] if key.lower() == wanted]
-        return values[0].decode("latin-1").strip() or None if len(values) == 1 else None
+        return (values[0].decode("latin-1").strip() or None) if len(values) == 1 else None
 
     return read
 
@@ -92,57 +95,58 @@ class GovernanceMiddleware:
             return await self.app(scope, receive, send)
         if scope["type"] not in ("http", "websocket"):
             raise ValueError(f"cannot govern an ASGI connection of type {scope['type']!r}")
-        reply = _Reply(scope, send)
+        reply = Reply(scope, send)
         # A server may start this request in the context of an earlier one, whose block it must not inherit.
         with Reentry(None):
             try:
-                await self._serve(scope, receive, reply)
+                if refusal := await self._serve(scope, receive, reply):
+                    audit.log("info", "request_refused", refusal.body)
+                    await reply.refuse(refusal)
             except Exception as error:
-                if (problem := _problem_for(error)) is None or not await reply.refuse(problem):
+                if (problem := problem_for(error)) is None or not await reply.refuse(problem):
                     await reply.release()
                     raise
             await reply.release()
         return None
 
-    async def _serve(self, scope: Scope, receive: Receive, reply: _Reply) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, reply: Reply) -> Problem | None:
+        """Run the application, or say why the request is not let in."""
         if self._is_public(scope) or (_is_preflight(scope) and _answers_preflights(self.app)):
-            return await self.app(scope, receive, reply.send)
-        admitted = await self._admit(scope)
-        if isinstance(admitted, _Problem):
-            audit.log("info", "request_refused", admitted.body)
-            await reply.refuse(admitted)
+            await self.app(scope, receive, reply.send)
             return None
-        principal, block = admitted
-        reply.seal = lambda mcp_session: self._sealed(mcp_session, principal)
+        if isinstance(principal := await self._authenticate(scope), Problem):
+            return principal
+        if not (seal := Seal(self._seal_key, principal)).remove(scope):
+            return Problem(404, "unknown_session", "this user has no such MCP session")
+        key = self._session(scope) if callable(self._session) else self._session
+        facts = self._facts(scope) if callable(self._facts) else self._facts
+        try:
+            block = governance(principal, governor=self._governor, session=key, facts=facts)
+        except ValueError:
+            return Problem(400, "invalid_session", "the session key cannot be used")
         if scope["type"] == "websocket":
             receive = _until_expiry(receive, reply, principal)
         async with block as session:
             scope.setdefault("state", {})["governance"] = session
-            return await self.app(scope, receive, reply.send)
+            await self.app(scope, receive, seal.adding(reply.send))
+        return None
 
-    async def _admit(self, scope: Scope) -> tuple[Principal, governance] | _Problem:
+    async def _authenticate(self, scope: Scope) -> Principal | Problem:
         if not (token := self._token(scope)):
             return self._unauthorized("missing_token", "the request needs one bearer token")
         try:
-            principal = await self._identity.verify_async(token)
+            return await self._identity.verify_async(token)
         except IssuerUnavailable:  # A 401 would make clients throw good tokens away.
             reason = "the identity provider's keys are not available"
-            return _problem(503, "issuer_unavailable", reason, (b"retry-after", b"10"))
+            return Problem(503, "issuer_unavailable", reason, headers=[(b"retry-after", b"10")])
         except AuthenticationFailed as failure:
+            # An application's own verifier may quote the token. A very short one would match plain words.
             reason = str(failure).replace(token, "…") if len(token) > 8 else str(failure)
             return self._unauthorized("invalid_token", reason, 'error="invalid_token"')
-        if not self._unseal(scope, principal):
-            return _problem(404, "unknown_session", "this user has no such MCP session")
-        session = self._session(scope) if callable(self._session) else self._session
-        facts = self._facts(scope) if callable(self._facts) else self._facts
-        try:
-            return principal, governance(principal, governor=self._governor, session=session, facts=facts)
-        except ValueError:
-            return _problem(400, "invalid_session", "the session key cannot be used")
 
-    def _unauthorized(self, error: str, reason: str, *details: str) -> _Problem:
+    def _unauthorized(self, error: str, reason: str, *details: str) -> Problem:
         challenge = "Bearer " + ", ".join([*details, *self._challenge])
-        return _problem(401, error, reason, (b"www-authenticate", challenge.strip().encode()))
+        return Problem(401, error, reason, headers=[(b"www-authenticate", challenge.strip().encode())])
 
     def _is_public(self, scope: Scope) -> bool:
         path, root = scope["path"], scope.get("root_path", "")
@@ -151,118 +155,16 @@ class GovernanceMiddleware:
         in_folder = path.startswith(self._public_folders) and ".." not in re.split(r"[/\\]", path)
         return in_folder or path in self._public
 
-    # An MCP session outlives its request, and serves its stream and state to whoever names it. So the id
-    # that a client gets carries a seal, which fits only the user who opened the session.
 
-    def _sealed(self, mcp_session: bytes, principal: Principal) -> bytes:
-        seal = hmac.digest(self._seal_key, principal.uid.encode() + b"\0" + mcp_session, "sha256")
-        return mcp_session + b"." + seal[:16].hex().encode()
-
-    def _unseal(self, scope: Scope, principal: Principal) -> bool:
-        headers = []
-        for name, value in scope["headers"]:
-            if name.lower() == _MCP_SESSION:
-                given, value = value, value.rpartition(b".")[0]
-                if not hmac.compare_digest(given, self._sealed(value, principal)):
-                    return False
-            headers.append((name, value))
-        scope["headers"] = headers
-        return True
-
-
-class _Problem(NamedTuple):
-    status: int
-    body: dict[str, str]
-    headers: tuple[tuple[bytes, bytes], ...]
-
-
-def _problem(status: int, error: str, reason: str, *headers: tuple[bytes, bytes], **more: str) -> _Problem:
-    return _Problem(status, {"error": error, "reason": reason, **more}, headers)
-
-
-def _problem_for(error: BaseException) -> _Problem | None:
-    """None unless `error` is nothing but denials. Of several, a hard denial speaks before a hold."""
-    if isinstance(error, BaseExceptionGroup):
-        problems = [problem for each in error.exceptions if (problem := _problem_for(each))]
-        return min(problems, key=lambda each: each.status) if len(problems) == len(error.exceptions) else None
-    if isinstance(error, GovernanceReviewRequired):
-        return _problem(409, "review_required", str(error), review_id=error.review_id)
-    return _problem(403, "governance_denied", str(error)) if isinstance(error, GovernanceDenied) else None
-
-
-class _Reply:
-    """The way out. It holds back what a denial may yet replace: headers without a body, and a 500."""
-
-    seal: Callable[[bytes], bytes] | None = None
-
-    def __init__(self, scope: Scope, send: Send) -> None:
-        self._scope, self._send = scope, send
-        self._held: list[Message] = []
-        self._started = self._finished = self._is_events = False
-
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            headers = [
-                (name, self.seal(value) if self.seal and name.lower() == _MCP_SESSION else value)
-                for name, value in message.get("headers", ())
-            ]
-            self._held.append({**message, "headers": headers})
-            found = {name.lower(): value for name, value in headers}
-            if found.get(b"content-type", b"").startswith(b"text/event-stream"):
-                self._is_events = b"content-encoding" not in found
-                await self.release()  # Its client waits for the headers, and the first event may be far off.
-        elif self._held and self._held[0]["status"] == 500 and not message.get("more_body"):
-            self._held.append(message)  # Starlette answers 500 first, and only then raises the cause.
-        else:
-            if self._is_events and not message.get("more_body") and (anyio := sys.modules.get("anyio")):
-                # FastAPI ends a failed event stream as if it were complete, from a scope that the failure
-                # has cancelled. Stopping here lets the failure come out while the client can still be told.
-                await anyio.lowlevel.checkpoint_if_cancelled()
-            await self.release()
-            await self._forward(message)
-
-    async def release(self) -> None:
-        while self._held:
-            await self._forward(self._held.pop(0))
-
-    async def refuse(self, problem: _Problem) -> bool:
-        """Tell the client. False if the connection must be broken off, lest half a body pass for all."""
-        body = json.dumps(problem.body).encode()
-        is_socket = self._scope["type"] == "websocket"
-        can_answer = not is_socket or "websocket.http.response" in (self._scope.get("extensions") or ())
-        if self._finished:  # A background task was denied, which the audit log already says.
-            return True
-        if can_answer and not self._started:
-            self._held.clear()
-            kind = "websocket.http.response" if is_socket else "http.response"
-            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-            headers += [(b"cache-control", b"no-store"), *problem.headers]
-            await self._forward({"type": f"{kind}.start", "status": problem.status, "headers": headers})
-            await self._forward({"type": f"{kind}.body", "body": body})
-        elif is_socket:
-            reason = f"{problem.body['error']} {problem.body.get('review_id', '')}".strip()
-            await self._forward({"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": reason})
-        elif self._is_events:
-            event = b"\n\nevent: error\ndata: " + body + b"\n\n"
-            await self._forward({"type": "http.response.body", "body": event, "more_body": True})
-        return self._finished
-
-    async def _forward(self, message: Message) -> None:
-        kind = message["type"]
-        self._started |= kind.endswith((".start", ".accept"))
-        self._finished |= kind.endswith((".body", ".close", ".pathsend")) and not message.get("more_body")
-        await self._send(message)
-
-
-def _until_expiry(receive: Receive, reply: _Reply, principal: Principal) -> Receive:
+def _until_expiry(receive: Receive, reply: Reply, principal: Principal) -> Receive:
     """A WebSocket can outlast its token. The first message after that closes it, and is not delivered."""
     expiry = principal.claims.get("exp")
 
     async def receive_in_time() -> Message:
         message = await receive()
         if message["type"] == "websocket.receive" and expiry is not None and time.time() >= float(expiry):
-            await reply.refuse(_problem(401, "invalid_token", "the token has expired"))
-            return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION}
+            await reply.refuse(Problem(401, "invalid_token", "the token has expired"))
+            return {"type": "websocket.disconnect", "code": POLICY_VIOLATION}
         return message
 
     return receive_in_time

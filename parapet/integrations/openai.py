@@ -8,14 +8,16 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from parapet.integrations import _clients
-from parapet.integrations._clients import Prompts
+from parapet.integrations import _clients, _requests
+from parapet.integrations._requests import Prompts
 from parapet.lazy import require_extra
 from parapet.session.block import current
 
 require_extra("openai", "openai", needed_by="parapet.integrations.openai")
 
 import openai  # noqa: E402 - a missing extra is named first
+
+__all__ = ["govern"]
 
 Client = TypeVar("Client", bound=openai.OpenAI | openai.AsyncOpenAI)
 
@@ -32,29 +34,15 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
     """
     if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
         raise TypeError(f"govern() takes an OpenAI or AsyncOpenAI client, not a {type(client).__name__}")
-    _clients.install(client, _Sync if isinstance(client, openai.OpenAI) else _Async, name, allow_unread)
+    mixin = _Sync if isinstance(client, openai.OpenAI) else _Async
+    _clients.install(client, mixin, _read, name, allow_unread)
     return client
 
 
 class _OpenAI(_clients.Gated):
-    def _parapet_read(self, options: Any) -> Prompts:
-        path, body = _clients.path_of(options), options.json_data or {}
-        if _UPLOAD_PART.fullmatch(path):
-            return Prompts([{}], unread="upload_parts")
-        if options.files and body.get("purpose") == "batch":
-            prompts = _clients.batch_file(options)
-            prompts.on_sent = _remember_file
-        else:
-            prompts = _clients.whole_request(options)
-        if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
-            prompts.unread = "token_ids"
-        if path.endswith("/batches") and (_user(), body.get("input_file_id")) not in _gated_files:
-            prompts.unread = "batch_files"
-        return prompts
-
     def _websocket_query_params(self, *args: Any, **kwargs: Any) -> Any:
         """A WebSocket does not pass through `request`, but each way of opening one comes here first."""
-        self._parapet_check(Prompts([{}], unread="websockets"))
+        self._parapet_gate.check(Prompts([{}], unread="websockets"))
         return super()._websocket_query_params(*args, **kwargs)  # type: ignore[misc]  # The SDK's class is next.
 
 
@@ -64,6 +52,22 @@ class _Sync(_OpenAI, _clients.SyncGated):
 
 class _Async(_OpenAI, _clients.AsyncGated):
     pass
+
+
+def _read(options: Any) -> Prompts:
+    path, body = _requests.path_of(options), options.json_data or {}
+    if _UPLOAD_PART.fullmatch(path):
+        return Prompts([{}], unread="upload_parts")
+    if options.files and body.get("purpose") == "batch":
+        prompts = _requests.batch_file(options)
+        prompts.on_sent = _remember_file
+    else:
+        prompts = _requests.whole_request(options)
+    if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
+        prompts.unread = "token_ids"
+    if path.endswith("/batches") and (_user(), body.get("input_file_id")) not in _gated_files:
+        prompts.unread = "batch_files"
+    return prompts
 
 
 def _is_tokens(value: Any) -> bool:

@@ -24,7 +24,7 @@ import pytest
 from websockets.sync.server import serve
 
 from parapet import GovernanceDenied, GovernanceReviewRequired, Principal, governance, governed_model
-from parapet.integrations import _clients
+from parapet.integrations import _requests
 from parapet.integrations import anthropic as for_anthropic
 from parapet.integrations import openai as for_openai
 from tests.support import CARD, PERMIT, audit_events, denial
@@ -356,7 +356,7 @@ def test_uploads(govern, wire, monkeypatch, sdk, is_async):
     finish(create, file=("notes.txt", io.BytesIO(f"Pay {CARD}.".encode())))
     finish(create, file=io.BytesIO(picture))
     assert list(map(uploaded, wire.sent)) == [f"Pay {REDACTED}.".encode(), picture]
-    monkeypatch.setattr(_clients, "MAX_UPLOAD_BYTES", 4)
+    monkeypatch.setattr(_requests, "MAX_UPLOAD_BYTES", 4)
     assert "larger than" in str(denial(finish, create, file=io.BytesIO(b"12345")))
 
 
