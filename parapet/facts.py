@@ -5,10 +5,12 @@ Each refuses a value that two parsers could read in two ways, so the call is den
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import ipaddress
 import os
 import re
+import stringprep
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +19,12 @@ from parapet.errors import Refusal
 
 __all__ = ["email_domains", "real_path", "url_host"]
 
+_MAX_HOST = 254  # With a final dot.
+_MAX_MAILBOX = 1000
+_NO_ADDRESS = "a recipient is not a plain email address"
+_NO_HOST = "the URL has no clear host"
+
+_AUTHORITY = re.compile(r"(?:[^@\[\]\\\s]*@)?(?:\[[0-9a-fA-F:.]+\]|[^@\[\]\\\s:]+)(?::[0-9]*)?")
 _HOST = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _READ_TWO_WAYS = re.compile("[ßẞς\u200c\u200d]")  # The two versions of IDNA disagree on these.
@@ -58,14 +66,14 @@ def _domains(*recipients: Any) -> set[str]:
 
 
 def _domains_in(text: Any) -> Iterator[str]:
-    if not isinstance(text, str) or _CONTROL.search(text):
-        raise Refusal("a recipient is not a plain email address")
+    # Mail libraries decode "=?utf-8?q?…?=" wherever it stands, and it can spell a whole other address.
+    if not isinstance(text, str) or _CONTROL.search(text) or "=?" in text:
+        raise Refusal(_NO_ADDRESS)
     at, end = 0, len(text.rstrip())
     while at < end:
-        if not (mailbox := _MAILBOX.match(text, at, at + 1000)) or (
-            mailbox.end() < end and mailbox[0][-1] not in ",;"
-        ):
-            raise Refusal("a recipient is not a plain email address")
+        mailbox = _MAILBOX.match(text, at, at + _MAX_MAILBOX)
+        if not mailbox or (mailbox.end() < end and mailbox[0][-1] not in ",;"):
+            raise Refusal(_NO_ADDRESS)
         # An address in the display name counts too, since a careless parser may send to it.
         for domain in re.findall(r"@([\w.-]*)", mailbox[0]):
             yield _host(domain, "a recipient's domain")
@@ -76,35 +84,35 @@ def _url_host(url: Any) -> str | None:
     if url is None:
         return None
     text = str(url)
+    if _CONTROL.search(text) or text.startswith(" "):  # urlsplit() would drop these.
+        raise Refusal(_NO_HOST)
     try:
         parts = urlsplit(text)
-        host, _ = parts.hostname, parts.port
+        host, _ = parts.hostname, parts.port  # Reading the port checks it.
+        if not (host and parts.scheme and _AUTHORITY.fullmatch(parts.netloc)):
+            raise Refusal(_NO_HOST)
+        if "[" in parts.netloc:
+            address = ipaddress.IPv6Address(host)
+            return str(address.ipv4_mapped or address)
     except ValueError:
-        host = None
-    if (
-        not host
-        or not parts.scheme
-        or _CONTROL.search(text)
-        or re.search(r"[\\\s]|@.*@", parts.netloc)
-        or text[0] == " "
-    ):
-        raise Refusal("the URL has no clear host")
-    if ":" not in host or "%" in host:
-        return _host(host, "the URL's host")
-    address = ipaddress.IPv6Address(host)
-    return str(address.ipv4_mapped or address)
+        raise Refusal(_NO_HOST) from None
+    return _host(host, "the URL's host")
 
 
 def _host(name: str, what: str) -> str:
-    try:
-        host = name.encode("idna").decode().lower().removesuffix(".")
-        if _NUMERIC.fullmatch(host.rpartition(".")[2]):
-            ipaddress.IPv4Address(host)  # Resolvers also take 127.1, 0x7f000001 and 2130706433.
-    except ValueError:
-        host = ""
-    if not _HOST.fullmatch(host) or _READ_TWO_WAYS.search(name):
-        raise Refusal(f"{what} is not a plain host name")
-    return host
+    if len(name) <= _MAX_HOST and not (_READ_TWO_WAYS.search(name) or _is_new_unicode(name)):
+        with contextlib.suppress(ValueError):
+            host = name.encode("idna").decode().lower().removesuffix(".")
+            if _NUMERIC.fullmatch(host.rpartition(".")[2]):
+                ipaddress.IPv4Address(host)  # Resolvers also take 127.1, 0x7f000001 and 2130706433.
+            if _HOST.fullmatch(host):
+                return host
+    raise Refusal(f"{what} is not a plain host name")
+
+
+def _is_new_unicode(name: str) -> bool:
+    """Python's IDNA keeps what Unicode 3.2 lacks. Browsers may turn it into a plain letter, or drop it."""
+    return not name.isascii() and any(map(stringprep.in_table_a1, name))
 
 
 def _real_path(path: Any) -> str | None:

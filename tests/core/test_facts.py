@@ -94,25 +94,36 @@ def test_helpers_together(govern, tmp_path):
     ("to", "domains"),
     [
         ("Ann@Corp.COM.", "corp.com"),
-        ('"Doe, Jo" <jo@a.com>; b@b.com, Zoë Z. <z@bücher.de>', "a.com b.com xn--bcher-kva.de"),
+        ('"Doe, Jo" <jo@a.com>; b=c@b.com, Zoë Z. <z@bücher.de>', "a.com b.com xn--bcher-kva.de"),
         ('"x@evil.com" <a@corp.com>', "evil.com corp.com"),
         ([], ""),
-        *(
-            (text, None)
-            for text in ["root", "a@corp.com b@evil.com", "a@corp.com@evil.com", "a@corp.com\nBcc: b"]
-        ),
-        *(
-            (text, None)
-            for text in ["a%evil.com@corp.com", "a@corp.com <b@evil.com>", "a@[192.0.2.1]", 5, "a@faß.de"]
-        ),
     ],
 )
 def test_email_domains(to, domains):
-    if domains is None:
-        with pytest.raises(Refusal):
-            email_domains("to")(to=to)
-    else:
-        assert email_domains("to")(to=to) == {"email_domains": set(domains.split())}
+    assert email_domains("to")(to=to) == {"email_domains": set(domains.split())}
+
+
+@pytest.mark.parametrize(
+    "to",
+    [
+        5,
+        "root",
+        "a@corp.com b@evil.com",
+        "a@corp.com@evil.com",
+        "a@corp.com\nBcc: b",
+        "a%evil.com@corp.com",
+        "a@corp.com <b@evil.com>",
+        "a@[192.0.2.1]",
+        "a@faß.de",
+        "a@ᵉvil.com",
+        # Python's EmailMessage writes each of these out with eve@evil.test as a recipient.
+        "=?utf-8?q?eve=40evil.test=2C_x?=@corp.com",
+        "=?utf-8?q?eve=40evil.test=2C?= <a@corp.com>",
+    ],
+)
+def test_a_recipient_that_parsers_read_differently_is_refused(to):
+    with pytest.raises(Refusal):
+        email_domains("to")(to=to)
 
 
 @pytest.mark.parametrize(
@@ -120,27 +131,37 @@ def test_email_domains(to, domains):
     [
         ("HTTPS://user:pw@Example.COM.:8443/a b?c", "example.com"),
         ("http://[::ffff:127.0.0.1]/", "127.0.0.1"),
-        ("http://[0:0::1]/", "::1"),
+        ("http://[0:0::1]:80/", "::1"),
         ("http://ｅxample。com", "example.com"),
-        *(
-            (url, None)
-            for url in ["example.com", "//a.com", "file:///etc", "http://a.com\\@b.com", "http://a\n.com"]
-        ),
-        *(
-            (url, None)
-            for url in [
-                "http://127.1",
-                "http://2130706433",
-                "http://0x7f.0.0.1",
-                "http://%61.com",
-                "http://a:b",
-            ]
-        ),
     ],
 )
 def test_url_host(url, host):
-    if host is None:
-        with pytest.raises(Refusal):
-            url_host("url")(url=url)
-    else:
-        assert url_host("url")(url=url) == {"url_host": host}
+    assert url_host("url")(url=url) == {"url_host": host}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "example.com",
+        "//a.com",
+        "file:///etc",
+        " http://a.com",
+        "http://a.com\\@b.com",
+        "http://a@b.com@c.com",
+        "http://a\n.com",
+        "http://127.1",
+        "http://2130706433",
+        "http://0x7f.0.0.1",
+        "http://%61.com",
+        "http://a:b",
+        "http://evil.test[v1.example.com]/",
+        "http://[::1].evil.test/",
+        "http://[fe80::1%25eth0]/",
+        "http://exᵃmple.com",
+        "http://exam\u2064ple.com",
+        pytest.param("http://" + "é." * 200 + "com", id="too long"),
+    ],
+)
+def test_a_url_that_parsers_read_differently_is_refused(url):
+    with pytest.raises(Refusal):
+        url_host("url")(url=url)
