@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,8 +15,14 @@ from parapet.policy.folder import CHECKS
 
 MAX_KEY_PARTS = 100
 """tomllib's memory grows with the square of a dotted key's length."""
-_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-_DEEP_KEY = f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}"
+_KEY = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = rf"(?:\.[ \t]*+(?:{_KEY})[ \t]*+){{{MAX_KEY_PARTS}}}"
+_TOKEN = (
+    r"#.*"
+    r'|"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{3,5}'
+    r"|'''[\s\S]*?'{3,5}"
+    rf"|(?P<key>{_KEY})(?P<is_key>[ \t]*[=.\]])?"
+)
 
 
 class Budget(NamedTuple):
@@ -52,12 +60,22 @@ def read_checks(text: str | None) -> Checks:
     return validate(table, text)
 
 
-def line_of_key(text: str, *keys: object) -> int:
-    """The line of a key within its tables, as far down as it can be found."""
-    at = 0
-    for key in keys:
-        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(str(key))}[\"']?\s*[=.\]]", re.MULTILINE).search(
-            text, at
-        )
-        at = found.start() if found else at
-    return text.count("\n", 0, at) + 1
+class KeyLines:
+    """Where the keys of a well-formed TOML text stand, which tomllib does not tell."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[str, list[int]] = defaultdict(list)
+        line, counted = 1, 0
+        for token in re.finditer(_TOKEN, text):
+            if token["is_key"]:
+                line, counted = line + text.count("\n", counted, token.start()), token.start()
+                self._lines[token["key"].strip("\"'")].append(line)
+
+    def of(self, *keys: object) -> int:
+        """The line of a key within its tables, as far down as it can be found."""
+        line = 1
+        for key in keys:
+            lines = self._lines.get(str(key), [])
+            if (index := bisect.bisect_left(lines, line)) < len(lines):
+                line = lines[index]
+        return line

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
 
 from parapet.errors import PolicyError, Problem
-from parapet.policy.checks import Budget, Checks, line_of_key
+from parapet.policy.checks import Budget, Checks, KeyLines
 from parapet.policy.folder import CHECKS
 from parapet.policy.vocabulary import suggest
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -39,21 +42,21 @@ class _Checks(pydantic.BaseModel, extra="forbid", strict=True):
 
 
 def validate(table: dict[str, Any], text: str) -> Checks:
+    lines = KeyLines(text)
     try:
         checks = _Checks.model_validate(table)
     except pydantic.ValidationError as invalid:
-        raise PolicyError(
-            *(_problem(text, e["loc"], e["type"], e["msg"]) for e in invalid.errors())
-        ) from None
+        raise PolicyError(*(_problem(error, lines) for error in invalid.errors())) from None
     budgets = {
-        name: Budget(each.tool, each.sum, each.window, each.per, line_of_key(text, "budgets", name))
+        name: Budget(each.tool, each.sum, each.window, each.per, lines.of("budgets", name))
         for name, each in checks.budgets.items()
     }
     return Checks(tuple(checks.allow), checks.patterns, checks.violations, budgets)
 
 
-def _problem(text: str, keys: tuple[int | str, ...], kind: str, message: str) -> Problem:
-    name, hint = ".".join(map(str, keys)), ""
+def _problem(error: ErrorDetails, lines: KeyLines) -> Problem:
+    keys, kind = error["loc"], error["type"]
+    message, hint = error["msg"].removeprefix("Value error, "), ""
     if kind == "extra_forbidden":
         message = "unknown setting"
         hint = suggest(str(keys[-1]), (_Checks if len(keys) == 1 else _Budget).model_fields)
@@ -61,4 +64,5 @@ def _problem(text: str, keys: tuple[int | str, ...], kind: str, message: str) ->
         message = "must not be blank"
     if keys[-1] == "allow" and len(keys) > 1:
         hint = "allow goes above the first [table]"
-    return Problem(CHECKS, line_of_key(text, *keys), f"{name}: {message.removeprefix('Value error, ')}", hint)
+    line = lines.of(*keys[:-1] if kind == "missing" else keys)
+    return Problem(CHECKS, line, f"{'.'.join(map(str, keys))}: {message}", hint)

@@ -26,12 +26,6 @@ def digest_of(files: Files) -> str:
     return hashlib.sha256(json.dumps(sorted(files.items())).encode()).hexdigest()
 
 
-def line_of(text: str, fragment: str) -> int:
-    """The line on which `fragment` first stands, or 0."""
-    at = text.find(fragment)
-    return text.count("\n", 0, at) + 1 if at >= 0 else 0
-
-
 def read_folder(folder: Path) -> Files:
     files, problems = survey(folder)
     if problems:
@@ -79,6 +73,9 @@ def _stamps(folder: Path, problems: list[Problem]) -> dict[str, tuple[int, ...]]
             elif lowered.removesuffix(".txt") in (ENTITIES, CHECKS) or lowered.endswith(".cedar.txt"):
                 hint = f"policies end in .cedar; {ENTITIES} and {CHECKS} go at the top of the folder"
                 problems.append(Problem(name, 0, "would be ignored under this name", hint))
+            elif not lowered.startswith(".") and entry.is_symlink() and not entry.exists():
+                hint = "it may stand for a folder of policies: mend it, or delete it"
+                problems.append(Problem(name, 0, "is a link that leads nowhere", hint))
     except OSError as error:
         raise PolicyError(Problem(str(error.filename), 0, f"cannot be read: {error.strerror}")) from None
     return stamps

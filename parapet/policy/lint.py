@@ -24,6 +24,7 @@ from parapet.policy.vocabulary import (
     GATES,
     NUMBER,
     OPEN_RECORDS,
+    RECORDED_KEYS,
     TYPES,
     Path,
     show_path,
@@ -48,7 +49,8 @@ def lint(rule: Rule, known: Known) -> list[Problem]:
     found = [*_annotations(rule, known), *_entities(rule), *rule.uses.mistakes.items()]
     for use in rule.uses.values:
         found += _use(use, known)
-    found += _budgets(rule, known)
+    if not rule.uses.keys.isdisjoint(RECORDED_KEYS):
+        found += _recorded(rule, known)
     # A misspelt name also makes a policy unreachable, which would be noise.
     return [rule.problem(message, hint) for message, hint in dict(found or _reach(rule)).items()]
 
@@ -122,10 +124,8 @@ def _use(use: Use, known: Known) -> Iterator[tuple[str, str]]:
             yield "context cannot be compared as a whole", ""
     elif path[:2] == ("context", "usage") and len(path) > 2:
         if path[2] not in known.budgets:
-            yield (
-                f'unknown budget "{path[2]}"',
-                suggest(str(path[2]), known.budgets) or "declare it in checks.toml",
-            )
+            hint = suggest(str(path[2]), known.budgets) or "declare it in checks.toml"
+            yield f'unknown budget "{path[2]}"', hint
         elif how is How.TYPED and detail != NUMBER:
             yield f"{show_path(path[:3])} is {NUMBER}, not {detail}", ""
     elif path in TYPES:
@@ -139,7 +139,7 @@ def _use(use: Use, known: Known) -> Iterator[tuple[str, str]]:
         yield f"unknown key {show_path(path)}", suggest(str(path[-1]), siblings)
 
 
-def _budgets(rule: Rule, known: Known) -> Iterator[tuple[str, str]]:
+def _recorded(rule: Rule, known: Known) -> Iterator[tuple[str, str]]:
     for name in sorted(rule.uses.fields("usage") & known.budgets.keys()):
         if rule.only_tool not in (None, counted := known.budgets[name].tool):
             yield (

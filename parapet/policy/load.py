@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from parapet.errors import MissingExtra, PolicyError, PolicyRef, Problem
-from parapet.policy.checks import Checks, line_of_key, read_checks
+from parapet.policy.checks import Checks, KeyLines, read_checks
 from parapet.policy.entities import Entities
+from parapet.policy.entities_file import read_entities
 from parapet.policy.folder import CHECKS, ENTITIES, Files, digest_of, is_policy_file
 from parapet.policy.lint import Known, lint
 from parapet.policy.plan import Planner
@@ -75,7 +76,7 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
             problems.extend(error.problems)
             return fallback()
 
-    entities = attempt(lambda: Entities(files.get(ENTITIES, "[]")), Entities)
+    entities = attempt(lambda: read_entities(files.get(ENTITIES, "[]")), lambda: Entities({}, {}))
     checks = attempt(lambda: read_checks(files.get(CHECKS)), Checks)
     scanners = attempt(lambda: _scanners(checks, backends, files), Scanners)
     settings_are_whole = not problems  # Without them, a policy's right names would seem wrong.
@@ -90,6 +91,7 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
     if problems:
         raise PolicyError(*sorted(problems, key=lambda problem: (problem.file, problem.line)))
     keys = frozenset(key for rule in rules for key in rule.uses.keys)
+    remembering = [rule for rule in rules if not rule.uses.keys.isdisjoint(RECORDED_KEYS)]
     return Policies(
         generation,
         digest_of(files),
@@ -99,10 +101,10 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
         scanners,
         keys,
         Planner(rules, entities),
-        remembers=not keys.isdisjoint(RECORDED_KEYS),
+        remembers=bool(remembering),
         budgeted_tools=frozenset(budget.tool for budget in checks.budgets.values()),
-        read=_recorded(rules),
-        enforced=_recorded([rule for rule in rules if not rule.is_shadow]),
+        read=_recorded(remembering),
+        enforced=_recorded([rule for rule in remembering if not rule.is_shadow]),
     )
 
 
@@ -121,9 +123,8 @@ def _scanners(checks: Checks, backends: Backends, files: Files) -> Scanners:
             extra=backends.scanners,
         )
     except BadPattern as bad:
-        raise PolicyError(
-            Problem(CHECKS, line_of_key(files[CHECKS], "patterns", bad.name), str(bad))
-        ) from None
+        line = KeyLines(files[CHECKS]).of("patterns", bad.name)
+        raise PolicyError(Problem(CHECKS, line, str(bad))) from None
 
 
 def _parse(files: Files, entities: Entities, problems: list[Problem]) -> Iterator[Rule]:

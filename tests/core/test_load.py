@@ -144,7 +144,13 @@ def role(name, *parents, **fields):
         ("entities.json", json.dumps([role("a", parent=[])]), 'did you mean "parents"'),
         ("entities.json", json.dumps([role("a"), role("a")]), "declared twice"),
         ("entities.json", json.dumps([role("a", "b"), role("b", "a")]), "its own ancestor"),
-        ("entities.json", json.dumps([role("a", attrs={"x": 1.5})]), "Cedar refuses it"),
+        (
+            "entities.json",
+            json.dumps([role("a", attrs={"x": 1.5})]),
+            'Cedar refuses the value of "x" in Role::"a"',
+        ),
+        ("entities.json", json.dumps([role("a", tags={"x": None})]), "Cedar has no null"),
+        ("entities.json", json.dumps([role("a"), role("\ud800")]), "not valid Unicode"),
         ("entities.json", '[{"parents": [], "parents": []}]', "is repeated"),
         (
             "entities.json",
@@ -160,12 +166,32 @@ def role(name, *parents, **fields):
         ("checks.toml", "[patterns]\na = 'b'\nid = '('", "checks.toml:3: "),
         ("checks.toml", "[patterns]\nallow = ['b']", "above the first [table]"),
         ("checks.toml", '[budgets.a]\ntool = "t"\nwindow = "a day"', "checks.toml:3: budgets.a.window"),
+        (
+            "checks.toml",
+            '[budgets.a]\nwindow = "1h"\n[budgets.b]\ntool = "t"\nwindow = "1h"',
+            "checks.toml:1: budgets.a.tool",
+        ),
+        (
+            "checks.toml",
+            '[patterns]\n# id = 1\na = """\nid = #"""\nb = \'id = \'\n"id" = "("',
+            "checks.toml:6: ",
+        ),
     ],
 )
 def test_bad_file_is_refused(folder, name, content, message):
     with pytest.raises(PolicyError) as caught:
         Governor.from_policy_dir(folder(PERMIT, {name: content}))
     assert message in str(caught.value)
+
+
+def test_each_entry_of_entities_json_is_refused_on_its_own_line(folder):
+    entries = [role("a", "b"), role("b", attrs={"ok": 1, "cap": 1.5}), {"parents": []}, role("a"), 7]
+    text = json.dumps(entries, indent=1)
+    with pytest.raises(PolicyError) as caught:
+        Governor.from_policy_dir(folder(PERMIT, {"entities.json": text}))
+    lines = [text.split("\n")[problem.line - 1].strip() for problem in caught.value.problems]
+    assert lines == ['"cap": 1.5', "{", '"id": "a"', "7"]
+    assert caught.value.problems[2].hint == "also at line 2"
 
 
 def test_folder_without_policies_is_refused(folder, tmp_path):
@@ -223,6 +249,17 @@ def test_linked_folders_are_followed_once(folder):
     (elsewhere / "back").symlink_to(path)
     denied = denial(Governor.from_policy_dir(path).check_input, CARD, principal="u")
     assert [ref.file for ref in denied.policies] == ["linked/main.cedar"]
+
+
+def test_a_linked_folder_that_has_gone_removes_no_rule(folder):
+    path, elsewhere = folder(PERMIT), folder(f"forbid {ANY};")
+    (path / "shared").symlink_to(elsewhere)
+    (path / ".lock").symlink_to("nowhere")
+    governor = Governor.from_policy_dir(path)
+    elsewhere.rename(elsewhere.with_name("moved"))
+    with pytest.raises(PolicyError, match="shared: is a link that leads nowhere"):
+        governor.reload()
+    denial(governor.check_input, "hi", principal="u")
 
 
 @pytest.mark.parametrize("option", ["groundedness", "judge", "injection"])
