@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -13,7 +12,7 @@ from parapet.control import review_protocol as wire
 from parapet.control.link import Link, Refused
 from parapet.errors import Refusal
 from parapet.principal import Principal, names
-from parapet.store.review import Request, Review
+from parapet.store.review import Request, Review, is_review_id
 
 _MAX_REPLY_BYTES = 4 * wire.MAX_REVIEW_BYTES
 
@@ -45,10 +44,7 @@ class RemoteReviews:
         except Refused as refused:
             if refused.status != 409:
                 raise
-            raise Refusal(
-                f"this principal already has {request.max_pending} calls waiting for review; "
-                "do not retry until some are answered"
-            ) from None
+            raise request.one_too_many() from None
         return answer.review.value(), answer.is_new
 
     def get(self, review_id: str) -> Review | None:
@@ -73,7 +69,7 @@ class RemoteReviews:
         )
 
     def _about(self, review_id: str, method: str, action: str, body: wire.Ruling | None) -> Review | None:
-        if not re.fullmatch("[0-9a-f]{32}", review_id):
+        if not is_review_id(review_id):
             return None
         path = f"/v1/reviews/{review_id}{action}"
         try:

@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 class Source:
     """`offer` gives a bundle that may be enforced. `accept` says that its policies loaded."""
 
-    def __init__(
-        self, origin: str, keys: Sequence[Ed25519PublicKey], audience: str, min_serial: int = 0
-    ) -> None:
+    def __init__(self, origin: str, keys: Sequence[Ed25519PublicKey], audience: str, min_serial: int) -> None:
         self.origin, self._keys, self._min_serial = origin, keys, min_serial
         self._audience = bundles.check_name(audience, "the audience")
         self._newest: Bundle | None = None
 
     def offer(self) -> Bundle:
-        return self._admit(bundles.verify(self._fetch(), self._keys, self.origin), self.origin)
+        envelope = self._fetch()
+        if self._newest and envelope == self._newest.envelope:
+            return self._admit(self._newest, self.origin)
+        return self._admit(bundles.verify(envelope, self._keys, self.origin), self.origin)
 
     def accept(self, bundle: Bundle) -> None:
         self._newest = bundle
@@ -68,12 +69,6 @@ class RemoteSource(Source):
         self._link, self._folder = link, folder.absolute() / audience
         # Even expired, the kept bundle is the floor below which nothing is accepted.
         self._newest = max((bundle for _, bundle in self._kept()), key=lambda b: b.serial, default=None)
-
-    def offer(self) -> Bundle:
-        envelope = self._fetch()
-        if self._newest and envelope == self._newest.envelope:
-            return self._admit(self._newest, self.origin)
-        return self._admit(bundles.verify(envelope, self._keys, self.origin), self.origin)
 
     def offer_kept(self) -> tuple[Bundle, float]:
         """The bundle on disk, and when it was last confirmed."""

@@ -99,6 +99,12 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
+def raw_target(request: Request) -> str:
+    """The path and query as they were sent, which is what gets routed."""
+    path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+    return f"{path}?{query}" if query else str(path)
+
+
 def _admit(plane: ControlPlane, message: signing.Message) -> tuple[Agent, signing.Signed]:
     agent, signed = plane.agents.verify(message)
     plane.limit.admit(agent.name)
@@ -108,10 +114,10 @@ def _admit(plane: ControlPlane, message: signing.Message) -> tuple[Agent, signin
 
 
 def _message(request: Request) -> signing.Message:
-    # From the raw target, which is what gets routed. With a slash in it, a Host could pose as its start.
-    host, scope = request.headers.get("host", ""), request.scope
-    if any(mark in host for mark in "/?#@\\"):
+    host = request.headers.get("host", "")
+    if any(mark in host for mark in "/?#@\\"):  # It could pose as the start of the target.
         raise Unauthenticated(UNSIGNED)
-    target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
     headers = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
-    return signing.Message(request.method, f"{scope['scheme']}://{host}{target.decode('latin-1')}", headers)
+    return signing.Message(
+        request.method, f"{request.scope['scheme']}://{host}{raw_target(request)}", headers
+    )

@@ -12,10 +12,10 @@ from parapet.control import signing
 from parapet.control.bundle import DEFAULT_AUDIENCE, check_name
 from parapet.control.keys import key_id
 from parapet.errors import StoreError
-from parapet.server import clock
 from parapet.server.errors import Conflict, NotFound, Unauthenticated
 from parapet.server.stores import Stores, insert
 from parapet.server.tables import agents, nonces
+from parapet.store import clock
 from parapet.store.database import Transaction
 
 # A signature is good for twice the skew. The rest allows for replicas whose clocks differ.

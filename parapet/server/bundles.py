@@ -14,11 +14,11 @@ from parapet import audit
 from parapet.control import bundle as signed
 from parapet.errors import PolicyError
 from parapet.policy.load import Policies
-from parapet.server import clock
 from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
 from parapet.server.operators import Operator
 from parapet.server.stores import Stores, put
 from parapet.server.tables import bundles
+from parapet.store import clock
 from parapet.store.database import Transaction
 
 _ORIGIN = "the bundle"

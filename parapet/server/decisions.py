@@ -11,16 +11,14 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from parapet.control.protocol import Effect, Message, Text
-from parapet.server import clock
 from parapet.server.errors import Rejected
-from parapet.server.ingest import DAY, EFFECTS, bucket_of, hash_of, policy_line
+from parapet.server.ingest import EFFECTS, WINDOWS, bucket_of, hash_of, policy_line
 from parapet.server.operators import Operator
 from parapet.server.stores import Stores
 from parapet.server.tables import counts, decisions, series
+from parapet.store import clock
 from parapet.store.database import Transaction
 
-WINDOWS = {"1h": (60, 60), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (DAY, 30), "1y": (DAY, 366)}
-"""The width in seconds of each window's buckets, and their number. The last is the one that is filling."""
 MAX_PAGE = 1000
 MAX_CHOICES = 200
 

@@ -9,13 +9,13 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from parapet.control.protocol import Heartbeat
-from parapet.server import clock
 from parapet.server.agents import Agent, Agents
 from parapet.server.bundles import Bundles, Published
 from parapet.server.errors import TooFast
 from parapet.server.operators import Operator
 from parapet.server.stores import Stores, put
 from parapet.server.tables import instances
+from parapet.store import clock
 from parapet.store.database import Transaction
 
 MAX_INSTANCES = 10_000

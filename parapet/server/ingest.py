@@ -14,16 +14,18 @@ from pydantic import TypeAdapter
 
 from parapet.control.protocol import MAX_EVENT_BYTES, Effect, Event, Receipt
 from parapet.control.signing import CLOCK_SKEW
-from parapet.server import clock
 from parapet.server.stores import Stores, insert_many
 from parapet.server.tables import counts, decisions, series
+from parapet.store import clock
 from parapet.store.database import Transaction
 
 EFFECTS: tuple[str, ...] = get_args(Effect)
-DAY = 86_400
-KEPT_BUCKETS = {60: 60, 3600: 24, 6 * 3600: 28, DAY: 36_500}
-"""For each width of bucket in seconds, how many of the latest are counted."""
+_DAY = 86_400
+WINDOWS = {"1h": (60, 60), "24h": (3600, 24), "7d": (6 * 3600, 28), "30d": (_DAY, 30), "1y": (_DAY, 366)}
+"""The width in seconds of each window's buckets, and their number. The last is the one that is filling."""
 
+_KEPT_BUCKETS = dict(sorted(WINDOWS.values()))
+"""For each width, the number in its longest window."""
 _PRUNE_ROWS = 2000
 _EVENT = TypeAdapter(Event)
 
@@ -46,10 +48,10 @@ class Ingest:
 
     def prune(self, keep: timedelta) -> int:
         """Delete the whole days (UTC) older than `keep`, a little at a time, and count the decisions."""
-        now, day = clock.now(), DAY * clock.SECOND
+        now, day = clock.now(), _DAY * clock.SECOND
         cutoff = (now - clock.ticks(keep)) // day * day
         deleted = self._delete(decisions, decisions.c.at, cutoff)
-        for width, kept in KEPT_BUCKETS.items():
+        for width, kept in _KEPT_BUCKETS.items():
             first = max(bucket_of(now, width) - kept, bucket_of(cutoff, width))
             self._delete(counts, counts.c.bucket, first, counts.c.width == width)
         self._delete(series, series.c.last_at, cutoff)
@@ -80,19 +82,16 @@ class _Series:
         self._known: dict[tuple[str, ...], dict[str, Any]] = {}
 
     def of(self, event: Event) -> dict[str, Any]:
-        tenant = self._tenant or event["context"].get("tenant", "")
-        key = (
-            json.dumps(tenant),
-            event["action"],
-            event["resource"],
-            event["decision"],
-            *event["policy_ids"],
-        )
+        tenant = json.dumps(self._tenant or event["context"].get("tenant", ""))
+        key = (tenant, event["action"], event["resource"], event["decision"], *event["policy_ids"])
         if key not in self._known:
             self._known[key] = {
                 "id": hash_of(json.dumps([self._agent, *key])),
                 "agent": self._agent,
-                **dict(zip(("tenant", "action", "resource", "effect"), key, strict=False)),
+                "tenant": tenant,
+                "action": event["action"],
+                "resource": event["resource"],
+                "effect": event["decision"],
                 "policies": "".join(map(policy_line, event["policy_ids"])),
                 "last_at": 0,
             }
@@ -154,7 +153,7 @@ def _store(tx: Transaction, checked: Sequence[_Checked]) -> int:
 
 def _count(new: Iterable[Sequence[int]], now: int) -> list[dict[str, int]]:
     totals: dict[tuple[int, int, int], list[int]] = defaultdict(lambda: [0] * len(EFFECTS))
-    for width, kept in KEPT_BUCKETS.items():
+    for width, kept in _KEPT_BUCKETS.items():
         first = bucket_of(now, width) - kept
         for at, series_id, effect in new:
             if (bucket := bucket_of(at, width)) >= first:

@@ -14,10 +14,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from parapet.principal import Principal
-from parapet.server import clock
 from parapet.server.errors import NotFound, Unauthenticated
 from parapet.server.stores import Stores
 from parapet.server.tables import tokens
+from parapet.store import clock
 
 DEFAULT_LIFETIME = timedelta(days=30)
 _ID = "[0-9a-f]{16}"
@@ -53,7 +53,7 @@ class Operators:
         token = f"parapet_{token_id}_{secrets.token_hex(32)}"
         row = {
             "id": token_id,
-            "secret_hash": _hash(token),
+            "secret_hash": secret_hash(token),
             "name": principal.id,
             "tenant": principal.tenant,
             "memberships": json.dumps({"roles": principal.roles, "groups": principal.groups}),
@@ -68,7 +68,7 @@ class Operators:
         """Raises `Unauthenticated`. It asks the store each time, so a revocation holds at once."""
         if match := _TOKEN.fullmatch(token):
             for row in self._live(tokens.c.id == match[1]):
-                if hmac.compare_digest(row.secret_hash, _hash(token)):
+                if hmac.compare_digest(row.secret_hash, secret_hash(token)):
                     return _operator(row)
         raise Unauthenticated("the token is unknown, expired or revoked")
 
@@ -89,8 +89,8 @@ class Operators:
         return self._stores.rows(query.order_by(tokens.c.tenant, tokens.c.name, tokens.c.expires))
 
 
-def _hash(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()  # 256 random bits need no slow hash.
+def secret_hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()  # 256 random bits need no slow hash.
 
 
 def _operator(row: Any) -> Operator:

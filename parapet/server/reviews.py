@@ -21,7 +21,6 @@ from parapet.governor.reviews import Reviews
 from parapet.governor.storage import Storage
 from parapet.principal import Principal
 from parapet.scorers import Scorers
-from parapet.server import clock
 from parapet.server.agents import Agent
 from parapet.server.bundles import Bundles
 from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
@@ -29,7 +28,7 @@ from parapet.server.ingest import Ingest
 from parapet.server.operators import Operator
 from parapet.server.stores import TIMEOUT, Stores
 from parapet.server.tables import review_owners
-from parapet.store import schema
+from parapet.store import clock, schema
 from parapet.store.database import Transaction
 from parapet.store.review import Request, Review
 from parapet.store.reviews import KEPT_AFTER_END, SqlReviews, requester_key

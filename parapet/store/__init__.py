@@ -1,4 +1,4 @@
 """What outlives a process: reviews, session history and budgets, in SQLite or PostgreSQL.
 
-`location` and `review` are light. The other modules import SQLAlchemy, so import them on first need.
+`clock`, `location` and `review` are light. The other modules import SQLAlchemy, so import them on first need.
 """

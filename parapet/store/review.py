@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
+from parapet.errors import Refusal
 from parapet.principal import Principal
 
 Status = Literal["pending", "approved", "rejected", "used", "superseded", "expired"]
+
+
+def is_review_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{32}", text) is not None
 
 
 def _identity(who: Principal) -> dict[str, Any]:
@@ -67,6 +73,12 @@ class Request:
     arguments: Mapping[str, str] | None = field(repr=False)
     ttl: float
     max_pending: int
+
+    def one_too_many(self) -> Refusal:
+        return Refusal(
+            f"this principal already has {self.max_pending} calls waiting for review; "
+            "do not retry until some are answered"
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import secrets
-from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from parapet.errors import Refusal
 from parapet.principal import Principal
+from parapet.store.clock import SECOND, moment
 from parapet.store.database import Database, Transaction
-from parapet.store.review import Request, Review, Status, Subject
-from parapet.store.schema import MICROSECONDS, arguments, key_of, reviews
+from parapet.store.review import Request, Review, Status, Subject, is_review_id
+from parapet.store.schema import arguments, key_of, reviews
 
-KEPT_AFTER_END = 7 * 86400 * MICROSECONDS
+KEPT_AFTER_END = 7 * 86400 * SECOND
 """How long a review's status can still be asked for."""
 
-_ID = re.compile(r"[0-9a-f]{32}")
 _OPEN = ("pending", "approved")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _WITH_ARGUMENTS = sa.select(reviews, arguments.c.shown).outerjoin(
     arguments, arguments.c.review == reviews.c.id
 )
@@ -41,7 +37,7 @@ class SqlReviews:
         return self._database.run(submit, locks=[requester_key(request.subject.requester)])
 
     def get(self, review_id: str) -> Review | None:
-        if not _ID.fullmatch(review_id):
+        if not is_review_id(review_id):
             return None
         return next(iter(self._database.run(lambda tx: _find(tx, reviews.c.id == review_id))), None)
 
@@ -90,11 +86,8 @@ def _create(tx: Transaction, request: Request) -> Review:
         reviews.c.requester == requester_key(requester), _is_pending(tx)
     )
     if tx.connection.execute(waiting).scalar_one() >= request.max_pending:
-        raise Refusal(
-            f"this principal already has {request.max_pending} calls waiting for review; "
-            "do not retry until some are answered"
-        )
-    id, ends = secrets.token_hex(16), tx.now + round(request.ttl * MICROSECONDS)
+        raise request.one_too_many()
+    id, ends = secrets.token_hex(16), tx.now + round(request.ttl * SECOND)
     row = {
         "id": id,
         "tenant": key_of(requester.tenant),
@@ -111,7 +104,7 @@ def _create(tx: Transaction, request: Request) -> Review:
     if request.arguments is not None:
         shown = dict(request.arguments)
         tx.connection.execute(arguments.insert(), {"review": id, "shown": shown, "expires": ends})
-    return Review(id, "pending", request.subject, _time(tx.now), _time(ends), None, request.arguments)
+    return Review(id, "pending", request.subject, moment(tx.now), moment(ends), None, request.arguments)
 
 
 def _move(tx: Transaction, review: Review, status: Status) -> Review:
@@ -130,12 +123,8 @@ def _review(row: sa.Row[Any], now: int) -> Review:
         row.id,
         status,
         Subject.from_json(row.subject),
-        _time(row.created),
-        _time(row.ends),
+        moment(row.created),
+        moment(row.ends),
         row.answered_by,
         row.shown if status == "pending" else None,
     )
-
-
-def _time(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)

@@ -18,8 +18,6 @@ VERSION = 1
 MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {}
 """`MIGRATIONS[n]` turns version n into n + 1. All the steps run in one transaction."""
 
-MICROSECONDS = 1_000_000
-
 _metadata = sa.MetaData()
 _HASH = sa.String(64)
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from parapet.store.clock import SECOND
 from parapet.store.database import Transaction
-from parapet.store.schema import MICROSECONDS, sessions
+from parapet.store.schema import sessions
 
 _OWN = sessions.c.id == sa.bindparam("key")
 _SELECT, _UPDATE, _INSERT = sessions.select().where(_OWN), sessions.update().where(_OWN), sessions.insert()
@@ -33,11 +34,11 @@ class SessionRow:
         """Let it last for `ttl` more seconds at least. This never shortens its life."""
         if not self.fields or self._expires is None:
             return
-        if ttl is None or self._expires < self._tx.now + ttl * MICROSECONDS:
+        if ttl is None or self._expires < self._tx.now + ttl * SECOND:
             self.write(self.fields, ttl)
 
     def write(self, fields: Mapping[str, Any], ttl: float | None) -> None:
-        expires = None if ttl is None else self._tx.now + round(ttl * (1 + _SLACK) * MICROSECONDS)
+        expires = None if ttl is None else self._tx.now + round(ttl * (1 + _SLACK) * SECOND)
         row = {**fields, "expires": expires}
         if not self._tx.connection.execute(_UPDATE, {"key": self._key, **row}).rowcount:
             self._tx.connection.execute(_INSERT, {"id": self._key, **row})

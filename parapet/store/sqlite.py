@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from parapet.errors import StoreError
 from parapet.locks import ForkSafeLock
-from parapet.store import schema
+from parapet.store import clock, schema
 from parapet.store.location import FOLDER
 
 # SQLite's own waiting backs off to ten tries a second, which starves a process among busy ones.
@@ -62,7 +62,7 @@ class Sqlite:
     def enter(self, connection: sa.Connection, locks: Sequence[str]) -> tuple[int, object]:
         """The clock and the format version."""
         version = connection.exec_driver_sql(f"SELECT version FROM {schema.about.name}").scalar()
-        return time.time_ns() // 1000, version
+        return clock.now(), version
 
     def scrub(self, connection: sa.Connection) -> None:
         """Empty the log, which still holds deleted rows. If another process is busy, a later one does it."""

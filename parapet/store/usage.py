@@ -11,8 +11,9 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
+from parapet.store.clock import SECOND
 from parapet.store.database import Transaction
-from parapet.store.schema import MICROSECONDS, usage
+from parapet.store.schema import usage
 
 # Wider than any sum of the numbers that policies accept, whatever context the application has set.
 _EXACT = decimal.Context(prec=1000, traps=[decimal.Inexact, decimal.InvalidOperation])
@@ -39,7 +40,7 @@ class Account:
     """One budget of one principal, tenant or everybody, within a transaction that has locked `key`."""
 
     def __init__(self, tx: Transaction, key: str, window_seconds: int) -> None:
-        self._tx, self._key, self._window = tx, key, window_seconds * MICROSECONDS
+        self._tx, self._key, self._window = tx, key, window_seconds * SECOND
         ends = tx.connection.execute(_ENDS, {"account": key, "since": tx.now - self._window}).first()
         last_at, running, start = ends or (0, "0", None)
         self._last_at = int(last_at)

@@ -12,7 +12,8 @@ from parapet import Principal
 from parapet.control.protocol import MAX_BATCH_BYTES
 from parapet.server import decisions as module
 from parapet.server import tables
-from parapet.server.decisions import WINDOWS, Filter
+from parapet.server.decisions import Filter
+from parapet.server.ingest import WINDOWS
 from parapet.server.plane import ControlPlane
 from tests.store.tools import rows
 from tests.support import eventually

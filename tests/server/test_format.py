@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from parapet.control.keys import load_public
-from parapet.server import clock
 from parapet.server.decisions import Filter
 from parapet.server.plane import ControlPlane
+from parapet.store import clock
 from tests.store.test_format import layout, restore
 from tests.store.tools import connected
 

@@ -4,7 +4,7 @@ import contextlib
 
 import sqlalchemy as sa
 
-from parapet.store import schema
+from parapet.store import clock, schema
 from parapet.store.database import Database
 
 
@@ -29,7 +29,7 @@ def age(url, seconds):
     with connected(url) as connection:
         for table in schema.TABLES:
             if times := [column for column in table.c if column.name in ("at", "created", "ends", "expires")]:
-                shift = sa.literal(seconds * schema.MICROSECONDS, sa.BigInteger)
+                shift = sa.literal(seconds * clock.SECOND, sa.BigInteger)
                 connection.execute(table.update().values({column: column - shift for column in times}))
 
 

@@ -18,6 +18,7 @@ from markupsafe import Markup
 
 from parapet import audit
 from parapet.errors import StoreError
+from parapet.server.access import raw_target
 from parapet.server.console import text
 from parapet.server.errors import Rejected, Unauthenticated
 
@@ -76,7 +77,7 @@ class Page(APIRoute):
             try:
                 response = await handle(request)
             except Unauthenticated:
-                response = redirect(link(SIGN_IN_PAGE, next=_target(request)))
+                response = redirect(link(SIGN_IN_PAGE, next=raw_target(request)))
             except Rejected as error:
                 response = _problem(request, error.status, str(error))
             except StoreError as error:
@@ -86,11 +87,6 @@ class Page(APIRoute):
             return response
 
         return answer
-
-
-def _target(request: Request) -> str:
-    path, query = (request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
-    return f"{path}?{query}" if query else str(path)
 
 
 def _problem(request: Request, status: int, message: str) -> Response:

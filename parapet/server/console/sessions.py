@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import secrets
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from parapet.server import clock
-from parapet.server.operators import Operator
+from parapet.server.operators import Operator, secret_hash
 from parapet.server.plane import ControlPlane
 from parapet.server.tables import console_sessions as sessions
+from parapet.store import clock
 from parapet.store.database import Transaction
 
 LIFETIME = timedelta(hours=12)
@@ -33,7 +32,7 @@ def begin(plane: ControlPlane, operator: Operator) -> str:
         surplus = sessions.c.secret_hash.not_in(newest.limit(MAX_PER_TOKEN - 1))
         tx.connection.execute(sessions.delete().where(is_own, surplus))
         expires = clock.now() + clock.ticks(LIFETIME)
-        row = {"secret_hash": _hash(secret), "token_id": operator.token_id, "expires": expires}
+        row = {"secret_hash": secret_hash(secret), "token_id": operator.token_id, "expires": expires}
         tx.connection.execute(sessions.insert(), row)
 
     plane.stores.writes.run(add, locks=[_LOCK])
@@ -42,14 +41,12 @@ def begin(plane: ControlPlane, operator: Operator) -> str:
 
 def operator_of(plane: ControlPlane, secret: str) -> Operator | None:
     """None once the session has ended, or its token has expired or been revoked."""
-    query = sessions.select().where(sessions.c.secret_hash == _hash(secret), sessions.c.expires > clock.now())
+    query = sessions.select().where(
+        sessions.c.secret_hash == secret_hash(secret), sessions.c.expires > clock.now()
+    )
     rows = plane.stores.rows(query)
     return plane.operators.get(rows[0].token_id) if rows else None
 
 
 def end(plane: ControlPlane, secret: str) -> None:
-    plane.stores.change(sessions.delete().where(sessions.c.secret_hash == _hash(secret)), _LOCK)
-
-
-def _hash(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
+    plane.stores.change(sessions.delete().where(sessions.c.secret_hash == secret_hash(secret)), _LOCK)
