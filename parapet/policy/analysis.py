@@ -10,7 +10,7 @@ from cedarpy import pst
 
 from parapet.policy import exact
 from parapet.policy.entities import Entities
-from parapet.policy.syntax import MAX_DEPTH, TOO_DEEP, TOO_DEEP_HINT
+from parapet.policy.nesting import MAX_DEPTH, TOO_DEEP, TOO_DEEP_HINT
 from parapet.policy.terms import CONSTRUCTORS, Data, Party, RecordOf, SetOf, Term, Value
 from parapet.policy.uses import How, Uses, uid_of
 from parapet.policy.vocabulary import (
