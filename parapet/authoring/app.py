@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import os
 import re
@@ -42,15 +41,8 @@ def import_app(modules: Sequence[Module]) -> App:
             raise TypeError(f"an app is a module, its name or its file, not a {type(module).__name__}")
         if not isinstance(module, ModuleType):
             _import(os.fspath(module))
-    gc.unfreeze()  # Servers freeze the heap before they fork, which hides it from get_objects().
-    # Tools live in classes, closures and frameworks' registries, so no namespace lists them all.
-    guards = {each.resource: each for each in gc.get_objects() if type(each) is Guard and _is_whole(each)}
     backends = governor._default._backends if governor._default else Backends()
-    return App(frozenset(declared.resources), guards, backends)
-
-
-def _is_whole(guard: Guard) -> bool:
-    return getattr(guard, "resource", None) in declared.resources
+    return App(frozenset(declared.resources), declared.guards(), backends)
 
 
 def _name_of(module: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from cedarpy import pst
@@ -12,11 +14,11 @@ from parapet.authoring.conditions import Assumption, Trace, is_argument, paths_r
 from parapet.authoring.finding import ERROR, WARNING
 from parapet.authoring.shapes import ABSENT, UNFIT, UNKNOWN, Found, Signature
 from parapet.errors import Problem
-from parapet.policy.coverage import Coverage, Group
+from parapet.policy.coverage import Alike, Coverage, Group
 from parapet.policy.folder import CHECKS
 from parapet.policy.load import Policies
 from parapet.policy.rule import Rule
-from parapet.policy.uses import How
+from parapet.policy.uses import How, Uses
 from parapet.policy.vocabulary import EACH, NUMBER, RECORD, Path, Resource, show_path, suggest
 from parapet.principal import show_uid
 
@@ -30,7 +32,7 @@ class Arguments:
     def __init__(self, policies: Policies, app: App, coverage: Coverage) -> None:
         self._policies, self._coverage = policies, coverage
         self._signatures = {each: Signature(each, app.guards.get(each)) for each in app.resources}
-        self._distinct: dict[object, list[Resource]] = {}
+        self._unlike = functools.cache(self._find_unlike)
         self._tests: list[tuple[validator.Readings, Rule, pst.Expr, Resource]] = []
 
     def problems(self) -> Report:
@@ -41,23 +43,24 @@ class Arguments:
         complaints = validator.validate(readings for readings, *_ in self._tests)
         for readings, rule, test, tool in self._tests:
             if complaint := complaints.get(readings):
-                found = {path: self._signatures[tool].find for path in paths_read(test) if is_argument(path)}
-                types = " and ".join(
-                    f"{show_path(path)} is {_kinds(find(path))}" for path, find in found.items()
+                find, paths = (
+                    self._signatures[tool].find,
+                    dict.fromkeys(filter(is_argument, paths_read(test))),
                 )
+                types = " and ".join(f"{show_path(path)} is {_kinds(find(path))}" for path in paths)
                 message = f"{types or 'an argument has the wrong type'} in {_name(tool)}"
                 yield ERROR, rule.problem(message, f"Cedar: {complaint}")
 
     def _of_budgets(self) -> Report:
+        by_uid = defaultdict(list)
+        for tool in self._signatures:
+            by_uid[tool.type, tool.name].append(tool)
         for name, budget in self._policies.checks.budgets.items():
-            for tool, signature in self._signatures.items():
-                if not budget.sum or (tool.type, tool.name) != ("Tool", budget.tool):
-                    continue
-                found = signature.find(("context", "args", budget.sum))
+            for tool in by_uid["Tool", budget.tool] if budget.sum else ():
+                found = self._signatures[tool].find(("context", "args", budget.sum))
                 if not found.is_missing and found.kinds.isdisjoint((NUMBER, UNKNOWN)):
-                    message = (
-                        f'the budget "{name}" sums {budget.sum}, which is {_kinds(found)} in {_name(tool)}'
-                    )
+                    summed = f"{budget.sum}, which is {_kinds(found)} in {_name(tool)}"
+                    message = f'the budget "{name}" sums {summed}'
                     yield ERROR, Problem(CHECKS, budget.line, message, "only a number can be summed")
 
     def _of_rule(self, rule: Rule) -> Report:
@@ -65,35 +68,29 @@ class Arguments:
             (group, tool, {path: self._signatures[tool].find(path) for path in paths})
             for group in self._coverage.groups(rule)
             if (paths := tuple(dict.fromkeys(use.path for use in group.uses.values if is_argument(use.path))))
-            for tool in self._unlike(group, paths)
+            for tool in self._unlike(group.alike, paths)
         ]
-        everywhere: dict[Path, list[Found]] = {}
+        everywhere: dict[Path, list[Found]] = defaultdict(list)
         for _, _, found in covered:
             for path, each in found.items():
-                everywhere.setdefault(path, []).append(each)
+                everywhere[path].append(each)
         nowhere = {path for path, found in everywhere.items() if all(each.is_missing for each in found)}
         for path, alternatives in everywhere.items():
+            is_field = len(path) > 3 and path[-1] is not EACH  # verify() reports the arguments themselves.
             if path not in nowhere:
                 yield from _values(rule, path, alternatives)
-            elif (
-                len(path) > 3 and path[-1] is not EACH and path[:-1] not in nowhere
-            ):  # verify() has the rest.
+            elif is_field and path[:-1] not in nowhere:
                 siblings = {name for each in alternatives for name in each.siblings}
                 message = f"no tool that this policy covers has {show_path(path)}"
                 yield ERROR, rule.problem(message, suggest(str(path[-1]), siblings))
         for group, tool, found in covered:
             yield from self._of_tool(rule, group, tool, found, nowhere)
 
-    def _unlike(self, group: Group, paths: tuple[Path, ...]) -> list[Resource]:
-        """One tool for each way in which the group's signatures answer `paths`."""
-        if len(group.resources) == 1:
-            return list(group.resources)
-        key = (id(group.resources), paths)
-        if key not in self._distinct:
-            tools = reversed(group.resources)
-            kinds = {tuple(self._signatures[tool].find(path)[:2] for path in paths): tool for tool in tools}
-            self._distinct[key] = list(kinds.values())
-        return self._distinct[key]
+    def _find_unlike(self, alike: Alike, paths: tuple[Path, ...]) -> list[Resource]:
+        """One tool for each way in which the signatures answer `paths`."""
+        tools = reversed(alike.resources)
+        kinds = {tuple(self._signatures[tool].find(path)[:2] for path in paths): tool for tool in tools}
+        return list(kinds.values())
 
     def _of_tool(
         self, rule: Rule, group: Group, tool: Resource, found: Mapping[Path, Found], nowhere: set[Path]
@@ -111,20 +108,23 @@ class Arguments:
                     message = f"{show_path(path)} is missing in {_name(tool)}, so reading it denies the call"
                     hint = f"narrow the scope, or test `{_has(path)}` first"
                     yield ERROR if always else WARNING, rule.problem(message, hint)
-        compared = [
-            use.path for use in group.uses.values if use.how is not How.PRESENT and use.detail is not RECORD
-        ]
-        on_the_way = {path[:end] for path in compared for end in range(len(path) + 1)}
         for path, each in found.items():
-            is_compared = path in on_the_way
-            if is_compared and each.kinds - {ABSENT} == {UNFIT}:
-                message = f"{show_path(path)} is {UNFIT} in {_name(tool)}"
-                yield (
-                    ERROR,
-                    rule.problem(message, "pass a string, number or datetime, or derive a fact from it"),
-                )
-            elif is_compared and each.is_optional and EACH not in path and usual.truth is not False:
+            is_unfit = each.kinds - {ABSENT} == {UNFIT}
+            if not (is_unfit or each.is_optional) or not _is_compared(path, group.uses):
+                continue
+            if is_unfit:
+                hint = "pass a string, number or datetime, or derive a fact from it"
+                yield ERROR, rule.problem(f"{show_path(path)} is {UNFIT} in {_name(tool)}", hint)
+            elif EACH not in path and usual.truth is not False:
                 yield from _absent(rule, path, tool, trace(path))
+
+
+def _is_compared(path: Path, uses: Uses) -> bool:
+    """Whether the value at `path`, or one within it, is used for more than its presence."""
+    return any(
+        use.path[: len(path)] == path and use.how is not How.PRESENT and use.detail is not RECORD
+        for use in uses.values
+    )
 
 
 def _presence(signature: Signature, absent: Path | None) -> Assumption:

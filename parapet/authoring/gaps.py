@@ -12,7 +12,7 @@ from parapet.authoring.app import App
 from parapet.authoring.conditions import Assumption, Trace
 from parapet.errors import Problem
 from parapet.policy import exact
-from parapet.policy.coverage import Coverage, Group
+from parapet.policy.coverage import Alike, Coverage, Group
 from parapet.policy.load import Policies
 from parapet.policy.rule import Rule
 from parapet.policy.vocabulary import ANSWER, APPROVE, EACH, MODEL, RESOURCE_TYPES, TOOL, Gate, Resource
@@ -44,7 +44,7 @@ def gaps(policies: Policies, app: App | None, origin: str) -> Iterator[Problem]:
 
 
 def grants(rule: Rule) -> bool:
-    return not (rule.forbids or rule.is_shadow or rule.transform)
+    return rule.grants and not rule.is_shadow
 
 
 def _by_label(rule: Rule) -> bool:
@@ -99,13 +99,12 @@ class _Scopes:
     """Sets of resources. Many policies share each one, so it is built and compared once."""
 
     def __init__(self) -> None:
-        self._sets: dict[frozenset[int], frozenset[Resource]] = {}
+        self._sets: dict[frozenset[Alike], frozenset[Resource]] = {}
         self.first_outside = functools.cache(self._first_outside)
 
     def of(self, groups: Iterable[Group]) -> frozenset[Resource]:
-        tuples = {id(group.resources): group.resources for group in groups}
-        if (key := frozenset(tuples)) not in self._sets:
-            self._sets[key] = frozenset(each for resources in tuples.values() for each in resources)
+        if (key := frozenset(group.alike for group in groups)) not in self._sets:
+            self._sets[key] = frozenset(each for alike in key for each in alike.resources)
         return self._sets[key]
 
     @staticmethod

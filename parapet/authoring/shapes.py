@@ -38,6 +38,7 @@ _SCALARS: tuple[tuple[Any, str], ...] = (
 )
 _WRAPPERS = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
 _MAX_ALIASES = 20
+_MAX_SHAPES = 10_000  # Recursive unions multiply at each step of a path.
 
 
 class Shape(NamedTuple):
@@ -58,6 +59,7 @@ class Found(NamedTuple):
     literals: frozenset[str] = frozenset()
     """All the strings that it can be, if the annotation lists them."""
     siblings: frozenset[str] = frozenset()
+    """The fields of the record that it is in, if it is within an argument."""
 
     @property
     def is_missing(self) -> bool:
@@ -72,45 +74,51 @@ class Signature:
     """One tool's `context.args`. Whatever its annotations leave unclear can be anything."""
 
     def __init__(self, resource: Resource, guard: Guard | None) -> None:
-        fields: dict[str, Any] = dict.fromkeys(resource.parameters, Any)
-        if guard:
-            function = getattr(guard.function, "__func__", guard.function)
-            function = function.func if isinstance(function, functools.partial) else function
-            names = getattr(inspect.unwrap(function), "__globals__", {})
-            for name, parameter in guard.binder.signature.parameters.items():
-                if name in fields:
-                    fields[name] = _of_parameter(parameter, names)
-        self._shapes: dict[Path, list[Shape]] = {(): [Shape(RECORD, fields, Any if resource.open else None)]}
-        self.find = functools.cache(self._find)
+        self._resource, self._guard = resource, guard
+        self._shapes: dict[Path, list[Shape]] = {}
+        self._found: dict[Path, Found] = {}
 
-    def _find(self, path: Path) -> Found:
+    def find(self, path: Path) -> Found:
         """`path` starts with `context.args`."""
-        shapes = self._at(path[2:])
-        strings = [shape.literal for shape in shapes if shape.kind in (STRING, UNKNOWN)]
-        return Found(
-            frozenset(shape.kind for shape in shapes),
-            frozenset() if None in strings else frozenset(map(str, strings)),
-            frozenset(name for shape in self._at(path[2:-1]) for name in shape.fields),
-        )
+        if path not in self._found:
+            shapes = self._at(path[2:])
+            strings = [shape.literal for shape in shapes if shape.kind in (STRING, UNKNOWN)]
+            records = self._at(path[2:-1]) if len(path) > 3 else ()
+            self._found[path] = Found(
+                frozenset(shape.kind for shape in shapes),
+                frozenset() if None in strings else frozenset(map(str, strings)),
+                frozenset(name for shape in records for name in shape.fields),
+            )
+        return self._found[path]
 
     def _at(self, steps: Path) -> list[Shape]:
         if steps not in self._shapes:
+            *above, step = steps
             try:
-                found = [each for shape in self._at(steps[:-1]) for each in _step(shape, steps[-1])]
-            except (
-                NameError
-            ):  # An annotation that is evaluated on demand names what only type checkers import.
+                if above:
+                    found = [each for shape in self._at(tuple(above)) for each in _step(shape, step)]
+                else:
+                    found = list(_shapes(self._annotation(step)))
+            except NameError:  # A type alias names what only type checkers import.
                 found = [Shape(UNKNOWN)]
-            # Recursive unions would otherwise multiply at each step.
-            self._shapes[steps] = found if len(found) <= 10_000 else [Shape(UNKNOWN)]
+            self._shapes[steps] = found if len(found) <= _MAX_SHAPES else [Shape(UNKNOWN)]
         return self._shapes[steps]
 
-
-def _of_parameter(parameter: inspect.Parameter, names: dict[str, Any]) -> Any:
-    annotation = Any if parameter.annotation is parameter.empty else _resolved(parameter.annotation, names)
-    if parameter.kind is parameter.VAR_POSITIONAL:
-        return types.GenericAlias(list, annotation)
-    return _Either(annotation, None) if parameter.default is None else annotation
+    def _annotation(self, name: str | None) -> Any:
+        if name is None or name not in self._resource.parameters:
+            return _Either(Any, None) if self._resource.open else None
+        if not self._guard:
+            return Any
+        function = getattr(self._guard.function, "__func__", self._guard.function)
+        function = function.func if isinstance(function, functools.partial) else function
+        names = getattr(inspect.unwrap(function), "__globals__", {})
+        parameter = self._guard.binder.signature.parameters[name]
+        annotation = (
+            Any if parameter.annotation is parameter.empty else _resolved(parameter.annotation, names)
+        )
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return types.GenericAlias(list, annotation)
+        return _or_none(annotation, parameter)
 
 
 class _Either:

@@ -78,7 +78,7 @@ class Guard:
             or inspect.isbuiltin(function)
             or isinstance(function, functools.partial)
         )
-        declared.resources.add(self.resource)
+        declared.add(self)
 
     def invoke(self, wrapped: Callable[..., Any], instance: Any, args: Args, kwargs: Kwargs) -> Any:
         """wrapt's entry: `wrapped` is already bound to `instance`, if there is one."""

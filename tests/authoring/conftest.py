@@ -1,4 +1,3 @@
-import gc
 import json
 import sys
 from typing import NamedTuple
@@ -38,10 +37,6 @@ def cli(capsys, tmp_path, monkeypatch):
 def app(tmp_path, monkeypatch, nothing_declared):
     """Write the module `shop`, for --app."""
     monkeypatch.syspath_prepend(tmp_path)
-    # Hides the tools of earlier tests, as a new process would.
-    gc.freeze()
-    unfreeze = gc.unfreeze
-    monkeypatch.setattr(gc, "unfreeze", lambda: None)
 
     def write(source):
         (tmp_path / "shop.py").write_text(
@@ -51,4 +46,3 @@ def app(tmp_path, monkeypatch, nothing_declared):
 
     yield write
     sys.modules.pop("shop", None)
-    unfreeze()

@@ -75,7 +75,7 @@ def test_names_survive_a_terminal_that_lacks_their_letters(folder, tmp_path):
 
 
 def test_an_application_is_imported_from_the_current_folder(folder, tmp_path):
-    source = "import gc, parapet\n@parapet.governed_tool\ndef t(n: str): ...\ngc.freeze()"
+    source = "import parapet\n@parapet.governed_tool\ndef t(n: str): ..."
     (tmp_path / "shop.py").write_text(source)
     path = folder('permit (principal, action, resource == Tool::"t") when { context.args.n > 1 };')
     done = python("-P", "-m", "parapet", "check", path, "--app", "shop", cwd=tmp_path)

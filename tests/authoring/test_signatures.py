@@ -1,7 +1,9 @@
 """`check --app`: policies against real signatures."""
 
+import gc
 import importlib
 import threading
+import weakref
 
 import pytest
 
@@ -248,6 +250,29 @@ def test_the_deepest_policy_is_validated_from_a_small_stack(checked):
         threading.stack_size(previous)
     thread.join()
     assert [each[:36] for each in found] == ["error: context.args.size is a number"]
+
+
+def test_a_tool_is_found_wherever_the_application_keeps_it(checked):
+    source = """
+def make():
+    @governed_tool
+    def tool(amount: str): ...
+    return lambda: tool
+registry = {"hidden": make()}
+import gc; gc.collect()
+"""
+    [found] = checked(policy("A.amount > 5"), source)
+    assert "context.args.amount is a string" in found
+
+
+def test_declaring_a_tool_does_not_keep_it_alive():
+    def tool(): ...
+
+    parapet.governed_tool(tool)
+    reference = weakref.ref(tool)
+    del tool
+    gc.collect()
+    assert reference() is None
 
 
 def test_keyword_arguments_may_have_any_name(checked):

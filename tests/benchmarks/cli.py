@@ -9,13 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
-TOOLS = 1000
-APP = """\
-from parapet import governed_tool
-
-def tool(amount: float, region: str, note: str | None = None): ...
-
-tools = [governed_tool(tool, name=f"tool{n}", labels=f"label{n % 50}") for n in range(TOOLS)]
+APP = "from __future__ import annotations\nfrom parapet import governed_tool\n"
+TOOL = """
+@governed_tool(labels="label{label}")
+def tool{n}(amount: float, region: str, own{n}: int, note: str | None = None): ...
 """
 SHAPES = [
     'permit (principal in Role::"role{n}", action, resource == Tool::"tool{t}");',
@@ -29,7 +26,7 @@ SHAPES = [
 def policies(count):
     for n in range(count):
         shape = SHAPES[n % len(SHAPES)]
-        yield f'@id("p{n}")\n' + shape.format(n=n, t=n // len(SHAPES) % TOOLS, label=n // len(SHAPES) % 50)
+        yield f'@id("p{n}")\n' + shape.format(n=n, t=n, label=n // len(SHAPES) % 50)
 
 
 def event(n):
@@ -72,7 +69,8 @@ def main():
         for folder, cedar in (("sound", text), ("broken", text.replace("action", "action,"))):
             (root / folder).mkdir()
             (root / folder / "all.cedar").write_text(cedar)
-        (root / "app.py").write_text(APP.replace("TOOLS", str(TOOLS)))
+        tools = (TOOL.format(n=n, label=n % 50) for n in range(args.policies))
+        (root / "app.py").write_text(APP + "".join(tools))
         case = "  - {{name: c{0}, tool: refund, args: {{amount: {0}}}, expect: deny}}\n"
         measure(root, "--help", runs=9)
         measure(root, "init", "starter")
