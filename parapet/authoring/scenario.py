@@ -174,19 +174,15 @@ def mistakes(
     """Each mistake's keys, message and hint."""
     for error in invalid.errors():
         keys, kind, hint = error["loc"], error["type"], ""
-        message = _REWORDED.get(kind) or error["msg"].replace("Input should", "must").removeprefix(
-            "Value error, "
-        )
-        name = ".".join(
-            key for key in keys[2 if keys[:1] == ("cases",) and keys[1:] else 0 :] if isinstance(key, str)
-        )
         if kind == "extra_forbidden":
-            message, hint = (
-                f'unknown field "{keys[-1]}"',
-                suggest(str(keys[-1]), _fields_at(model, keys[:-1])),
-            )
-        elif kind != "value_error":
-            message = f"{name or 'this'} {message}"
+            message = f'unknown field "{keys[-1]}"'
+            hint = suggest(str(keys[-1]), _fields_at(model, keys[:-1]))
+        elif kind == "value_error":
+            message = error["msg"].removeprefix("Value error, ")
+        else:
+            within_case = keys[2:] if len(keys) > 1 and keys[0] == "cases" else keys
+            name = ".".join(key for key in within_case if isinstance(key, str)) or "this"
+            message = f"{name} {_REWORDED.get(kind) or error['msg'].replace('Input should', 'must')}"
             hint = "quote it" if kind == "string_type" and not isinstance(error["input"], list | dict) else ""
         yield keys, message, hint
 

@@ -32,10 +32,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 on errors or failed cases, and 2 on misuse."""
     words = sys.argv[1:] if argv is None else list(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # The terminal's encoding may lack a name's letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="parapet", description="Govern AI agents with Cedar policies.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

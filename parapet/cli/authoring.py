@@ -58,11 +58,7 @@ def print_json(value: Any) -> None:
 
 def say(line: str = "") -> None:
     """Print one line, whatever the names in it hold."""
-    print(one_line(line))
-
-
-def one_line(text: str) -> str:
-    return inert(text).replace("\n", "\\n")
+    print(inert(line).replace("\n", "\\n"))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

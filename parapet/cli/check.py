@@ -31,11 +31,8 @@ def run(args: argparse.Namespace) -> int:
         print_json({"ok": not errors, **counts, "findings": findings})
         return 1 if errors else 0
     for severity, file, line, message, hint, source in checked.findings:
-        say(
-            f"{args.folder / file}:{line}: {severity}: {message}"
-            if line
-            else f"{file}: {severity}: {message}"
-        )
+        place = f"{args.folder / file}:{line}" if line else file
+        say(f"{place}: {severity}: {message}")
         if source:
             say(f"    {source[:_LONGEST]}{'…' * (len(source) > _LONGEST)}")
         if hint:

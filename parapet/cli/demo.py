@@ -12,20 +12,24 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import parapet
 from parapet import (
-    Decision,
     GovernanceDenied,
+    Governor,
     Principal,
     governance,
     governed_answer,
     governed_model,
     governed_tool,
 )
-from parapet.decision import Snapshot
 from parapet.starter import STARTER
 
 Message = dict[str, str]
+_GATES = {
+    ("model_call", "pre"): "input",
+    ("tool_call", "pre"): "tool",
+    ("tool_call", "result"): "result",
+    ("model_call", "post"): "answer",
+}
 ORDERS: dict[str, dict[str, Any]] = {
     "A1": {"order_id": "A1", "status": "shipped", "carrier": "DHL", "total_usd": 249.99},
     "B2": {
@@ -107,19 +111,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--audit", action="store_true", help="also write the audit events to stderr")
 
 
+def _show(event: Mapping[str, Any]) -> None:
+    resource, stage = event["resource"], event["context"]["stage"]
+    gate = _GATES[event["action"], stage]
+    why = ", ".join(event["policy_ids"]) or "no forbid matched"
+    print(f"    {gate + ' gate':<12} {event['decision'].upper():<7} {resource:<24} {why}")
+
+
 def run(args: argparse.Namespace) -> int:
-    names: dict[str, str] = {}
-
-    def show(decision: Decision, _: str, gate: Snapshot, resource: str, context: Mapping[str, Any]) -> None:
-        label = {"Model": "input", "Answer": "answer"}.get(resource.partition(":")[0], "tool")
-        label = "result" if gate.stage == "result" else label
-        why = ", ".join(names[id] for id in decision.determining_policies) or "no forbid matched"
-        print(f"    {label + ' gate':<12} {decision.effect.upper():<7} {resource:<24} {why}")
-
     scratch = tempfile.TemporaryDirectory()  # For the held refund, so that the demo leaves nothing behind.
-    store = f"sqlite:///{scratch.name}/store.db"
-    governor = parapet.Governor.from_policy_dir(STARTER, on_decision=show, store=store)
-    names |= {rule.ref.id: rule.label for rule in governor._policies.rules}
+    governor = Governor.from_policy_dir(STARTER, store=f"sqlite:///{scratch.name}/store.db")
+    governor.add_sink(_show)
     print("A support agent, acting for alice under the starter policies.")
     print("The model is scripted and nothing leaves this process. Every decision is real.")
     audit = contextlib.redirect_stderr(sys.stderr if args.audit else io.StringIO())

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 import pydantic
 
@@ -97,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
     described = _described(args)
     if args.audit is not None and described:
         args.misuse("--audit takes the place of a described call")
-    scenario = _scenario(described, args) if args.audit is None else None
+    scenario = _scenario(described, args.misuse) if args.audit is None else None
     rehearsal = Rehearsal(args.folder, args.app, args.transform)
     if scenario:
         _print(explain_call(rehearsal, scenario), args)
@@ -133,7 +134,7 @@ def _described(args: argparse.Namespace) -> dict[str, Any]:
     return described
 
 
-def _scenario(described: dict[str, Any], args: argparse.Namespace) -> Scenario | None:
+def _scenario(described: dict[str, Any], misuse: Callable[[str], NoReturn]) -> Scenario:
     principal = described.setdefault("principal", {})
     principal.setdefault("id", "someone")
     if requester := described.get("approve", {}).get("requester"):
@@ -142,8 +143,7 @@ def _scenario(described: dict[str, Any], args: argparse.Namespace) -> Scenario |
         return Scenario.model_validate(described)
     except pydantic.ValidationError as invalid:
         _, message, hint = next(mistakes(invalid, Scenario))
-        args.misuse(message + (f" ({hint})" if hint else ""))
-        return None
+        misuse(message + (f" ({hint})" if hint else ""))
 
 
 def _print(explanation: Explanation, args: argparse.Namespace) -> None:
