@@ -6,7 +6,7 @@ from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
-from google.adk.tools import ToolContext
+from google.adk.tools import AgentTool, ToolContext
 from google.genai import types
 
 from parapet.integrations.adk import GovernedRunner
@@ -36,10 +36,7 @@ class Model(BaseLlm):
                 types.Part.from_function_call(name=name, args=dict(json.loads(args)))
                 for _, name, args in calls
             ]
-        except (
-            ValueError,
-            TypeError,
-        ):  # Arguments arrive parsed. This is how Gemini reports that they did not parse.
+        except (ValueError, TypeError):  # This is how Gemini reports arguments that do not parse.
             yield LlmResponse(error_code=types.FinishReason.MALFORMED_FUNCTION_CALL)
             return
         yield LlmResponse(
@@ -47,7 +44,14 @@ class Model(BaseLlm):
         )
 
 
+def add_search(callback_context, llm_request):
+    llm_request.config.tools = [types.Tool(google_search=types.GoogleSearch())]
+
+
 class Driver(BaseDriver):
+    image = types.Part.from_bytes(data=b"abc", mime_type="image/png")
+    hosted_tool = "google_search", {"before_model_callback": add_search}
+
     @staticmethod
     def injected_tool():
         def lookup(order: str, ctx: "ToolContext") -> str:
@@ -69,6 +73,9 @@ class Driver(BaseDriver):
 
     def show_errors(self):
         self.agent.on_tool_error_callback = lambda tool, args, tool_context, error: {"error": str(error)}
+
+    def as_tool(self):
+        return AgentTool(self.agent), "request"
 
     async def run(self, prompt, *, stream=False, thread="t"):
         config = RunConfig(streaming_mode=StreamingMode.SSE if stream else StreamingMode.NONE)

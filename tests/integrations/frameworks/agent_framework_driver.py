@@ -54,6 +54,9 @@ class Client(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
 
 
 class Driver(BaseDriver):
+    image = Message("user", [Content.from_data(b"abc", "image/png")])
+    hosted_tool = "web_search", {"tools": [{"type": "web_search"}]}
+
     @staticmethod
     def injected_tool():
         def lookup(order: str, ctx: "FunctionInvocationContext") -> str:
@@ -68,6 +71,9 @@ class Driver(BaseDriver):
 
     def show_errors(self):
         self.agent.client.function_invocation_configuration["include_detailed_errors"] = True
+
+    def as_tool(self):
+        return self.agent.as_tool(name="shop"), "task"
 
     async def run(self, prompt, *, stream=False, thread="t"):
         running = self.agent.run(prompt, session=self.threads[thread], stream=stream)

@@ -1,5 +1,7 @@
 import asyncio
 
+from pydantic import BaseModel
+
 from parapet import Principal
 from tests.support import PERMIT, forbid_tool
 
@@ -18,6 +20,10 @@ REFUND_SCHEMA = {
     "properties": {"order": {"type": "string"}, "amount": {"type": "number", "default": 5000}},
 }
 """For a tool with no function in reach. Its default is over the cap."""
+
+
+class Receipt(BaseModel):
+    card: str
 
 
 def no_cards(stage, action="model_call"):

@@ -6,6 +6,11 @@ from tests.integrations.frameworks import driver_class
 from tests.support import CARD
 
 
+@pytest.fixture(autouse=True)
+def _as_alice(alice):
+    pass
+
+
 @pytest.fixture
 def agent(framework):
     """agent(script, tools, ...) builds an agent on the test's framework."""
@@ -15,7 +20,6 @@ def agent(framework):
         made.append(driver_class(framework)(*args, **options))
         return made[-1]
 
-    build.injected_tool = driver_class(framework).injected_tool
     build.driver = driver_class(framework)
     yield build
     for driver in made:

@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
@@ -68,6 +68,9 @@ class Model(BaseChatModel):
 
 
 class Driver(BaseDriver):
+    image = HumanMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}])
+    hosted_tool = "web_search", {"tools": [{"type": "web_search"}]}
+
     @staticmethod
     def injected_tool():
         def lookup(
@@ -93,6 +96,13 @@ class Driver(BaseDriver):
 
     def show_errors(self):
         self.build(self.tools, True, [ToolRetryMiddleware(max_retries=0)])
+
+    def as_tool(self):
+        def shop(task: str) -> str:
+            """Hand a task over."""
+            return self.agent.invoke({"messages": [task]})["messages"][-1].text
+
+        return shop, "task"
 
     async def run(self, prompt, *, stream=False, thread="t"):
         return await self._run({"messages": [prompt]}, {"configurable": {"thread_id": thread}}, stream)

@@ -9,6 +9,7 @@ from agents import (
     RunState,
     SQLiteSession,
     Usage,
+    WebSearchTool,
     function_tool,
 )
 from openai.types.responses import (
@@ -24,6 +25,8 @@ from parapet.integrations.openai_agents import GovernedRunner
 from parapet.session.block import current
 from tests.integrations.frameworks.script import BaseDriver
 from tests.support.llm import pieces
+
+IMAGE = [{"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]}]
 
 
 class ScriptedModel(Model):
@@ -68,6 +71,9 @@ class ScriptedModel(Model):
 
 
 class Driver(BaseDriver):
+    image = IMAGE
+    hosted_tool = "web_search", {"tools": [WebSearchTool()]}
+
     @staticmethod
     def injected_tool():
         def lookup(ctx: "RunContextWrapper[None]", order: str) -> str:
@@ -87,6 +93,9 @@ class Driver(BaseDriver):
         self.build(
             [function_tool(each, failure_error_function=lambda _, e: str(e)) for each in self.tools], True
         )
+
+    def as_tool(self):
+        return self.agent.as_tool("shop", "Hand a task over."), "input"
 
     async def run(self, prompt, *, stream=False, thread="t"):
         options = self.options | {"session": self.threads[thread] if thread else None}

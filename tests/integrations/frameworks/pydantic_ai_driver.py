@@ -8,8 +8,10 @@ from pydantic_ai import (
     RunContext,
     capture_run_messages,
 )
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.messages import BinaryContent, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.native_tools import WebSearchTool
 
 from parapet import GovernanceDenied
 from parapet.integrations.pydantic_ai import Governance
@@ -43,6 +45,8 @@ def model(script):
 
 
 class Driver(BaseDriver):
+    image = "Look", BinaryContent(b"abc", media_type="image/png")
+    hosted_tool = "web_search", {"capabilities": [NativeTool(WebSearchTool())]}
     shown_error = ModelRetry
 
     @staticmethod
@@ -62,6 +66,12 @@ class Driver(BaseDriver):
             capabilities=[*[Governance(ungated)] * governed, *capabilities],
             **options,
         )
+
+    def as_tool(self):
+        async def shop(task: str) -> str:
+            return (await self.agent.run(task, output_type=str)).output
+
+        return shop, "task"
 
     async def run(self, prompt, *, stream=False, thread="t", **options):
         async def watch(_, events):

@@ -41,6 +41,10 @@ class BaseDriver:
     A paused run returns None, and `resume` goes on from there with the framework's own approval.
     """
 
+    image = None
+    """A prompt that is an image."""
+    hosted_tool = None
+    """The name of a tool that runs at the provider, and the options that give it to an agent."""
     shown_error = ValueError
     """What a tool raises so that, after `show_errors`, the model is shown its text."""
 
@@ -53,6 +57,10 @@ class BaseDriver:
 
     def show_errors(self):
         pass
+
+    def as_tool(self):
+        """The agent as a tool named `shop`, and the name of that tool's parameter."""
+        raise NotImplementedError
 
     def close(self):
         pass

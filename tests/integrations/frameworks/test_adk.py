@@ -1,23 +1,20 @@
 import asyncio
 
 import pytest
-from google.adk.agents import LlmAgent
 from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
-from google.adk.tools import AgentTool, BaseTool, FunctionTool
+from google.adk.tools import AgentTool, BaseTool
 from google.genai import types
-from pydantic import BaseModel
 
 from parapet import GovernanceDenied, governance, governed_tool
 from parapet.integrations import CannotGovern
-from tests.integrations.frameworks.adk_driver import Driver, Model
+from tests.integrations.frameworks.adk_driver import Driver
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
-    MANAGER,
     REDACTED,
     REFUND_SCHEMA,
-    REVIEW,
+    Receipt,
     effects,
     no_cards,
     redact,
@@ -25,13 +22,6 @@ from tests.integrations.frameworks.common import (
 )
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT, denial
-
-pytestmark = pytest.mark.usefixtures("alice")
-
-
-def test_the_decorator_around_a_tool_object_is_refused(refund):
-    with pytest.raises(TypeError, match="directly above `def`"):
-        governed_tool(FunctionTool(refund))
 
 
 def test_what_an_agents_callbacks_change_is_decided(govern, refund, ran):
@@ -89,33 +79,18 @@ def test_a_generator_tool_is_gated(govern, decisions):
     assert sorted(effects(decisions)) == ["allow", "deny"]
 
 
-def test_sub_agents_and_agent_tools_are_governed(govern, refund, ran):
-    def billing():
-        script = Script([call("refund", order="A1", amount=5000)])
-        return LlmAgent(name="billing", model=Model(script=script), tools=[refund])
-
+def test_the_target_of_a_transfer_is_governed(govern, refund, ran):
     govern(CAP)
-    assert (
-        run(Driver(Script([call("billing", request="Refund")]), [AgentTool(billing())]))
-        == f"Done: Done: {DENIED}"
-    )
-    assert (
-        run(Driver(Script([call("transfer_to_agent", agent_name="billing")]), sub_agents=[billing()]))
-        == f"Done: {DENIED}"
-    )
-    assert ran == []
-    with pytest.raises(CannotGovern, match="billing"):
-        run(Driver(Script(), [AgentTool(billing(), include_plugins=False)]))
+    billing = Driver(Script([call("refund", order="A1", amount=5000)]), [refund]).agent
+    billing.name = "billing"
+    driver = Driver(Script([call("transfer_to_agent", agent_name="billing")]), sub_agents=[billing])
+    assert (run(driver), ran) == (f"Done: {DENIED}", [])
 
 
-def test_what_runs_out_of_reach_is_refused_unless_named(govern):
-    def search(callback_context, llm_request):
-        llm_request.config.tools = [types.Tool(google_search=types.GoogleSearch())]
-
+def test_what_runs_out_of_reach_is_refused(govern):
     govern(PERMIT)
-    with pytest.raises(CannotGovern, match="google_search"):
-        run(Driver(Script(), before_model_callback=search))
-    assert run(Driver(Script(), before_model_callback=search, ungated="google_search")) == "Done: "
+    with pytest.raises(CannotGovern, match="shop"):
+        run(Driver(Script(), [AgentTool(Driver(Script()).agent, include_plugins=False)]))
     with pytest.raises(CannotGovern, match="code_executor"):
         run(Driver(Script(), code_executor=UnsafeLocalCodeExecutor()))
     with pytest.raises(CannotGovern, match="live session"):
@@ -123,9 +98,6 @@ def test_what_runs_out_of_reach_is_refused_unless_named(govern):
 
 
 def test_a_structured_answer_is_gated_and_altered(govern, refund):
-    class Receipt(BaseModel):
-        card: str
-
     driver = Driver(Script([call("set_model_response", card=CARD)]), [refund], output_schema=Receipt)
     govern(no_cards("post"))
     denial(run, driver)
@@ -164,23 +136,6 @@ def test_a_run_belongs_to_the_block_that_made_it(govern, decisions):
     with governance("bob"):
         list(events)
     assert {each[1] for each in decisions} == {'User::"alice"'}
-
-
-def test_an_image_is_media(govern):
-    govern(PERMIT + "forbid (principal, action, resource) when { context.media };")
-    assert not denial(
-        run, Driver(Script()), types.Part.from_bytes(data=b"abc", mime_type="image/png")
-    ).decision.errors
-
-
-def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
-    governor = govern(REVIEW)
-    script = Script([call("refund", order="A1", amount=250)])
-    billing = LlmAgent(name="billing", model=Model(script=script), tools=[refund])
-    driver = Driver(Script([call("billing", request="Refund")]), [AgentTool(billing)])
-    assert (run(driver), ran) == ("Done: review required: large", [])
-    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
-    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
 
 
 def test_a_denial_is_not_logged_as_a_crash_but_a_crash_is(govern, caplog):

@@ -1,10 +1,9 @@
 import asyncio
 
 import pytest
-from agent_framework import Content, FunctionTool, InMemoryHistoryProvider, Message, function_middleware, tool
+from agent_framework import Content, FunctionTool, InMemoryHistoryProvider, function_middleware, tool
 
 from parapet import governance, governed_tool
-from parapet.integrations import CannotGovern
 from tests.integrations.frameworks.agent_framework_driver import Driver
 from tests.integrations.frameworks.common import (
     CAP,
@@ -20,13 +19,6 @@ from tests.integrations.frameworks.common import (
 )
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT, denial
-
-pytestmark = pytest.mark.usefixtures("alice")
-
-
-def test_the_decorator_above_the_frameworks_is_refused(refund):
-    with pytest.raises(TypeError, match="directly above `def`"):
-        governed_tool(tool(refund))
 
 
 def test_arguments_that_a_middleware_changes_are_the_ones_decided(govern, refund, ran):
@@ -77,21 +69,6 @@ def test_history_kept_at_each_model_call_is_inside_the_gates(govern):
     assert "Zebra" not in repr(asyncio.run(driver.history()))
 
 
-def test_hosted_tools_are_refused_unless_named(govern):
-    govern(PERMIT)
-    with pytest.raises(CannotGovern, match="web_search"):
-        run(Driver(Script(), [{"type": "web_search"}]))
-    assert run(Driver(Script(), [{"type": "web_search"}], ungated="web_search")) == "Done: "
-
-
-def test_a_governed_agent_can_be_a_tool(govern, refund):
-    govern(CAP)
-    billing = Driver(Script([call("refund", order="A1", amount=5000)]), [refund], name="billing").agent
-    assert (
-        run(Driver(Script([call("billing", task="Refund")]), [billing.as_tool()])) == f"Done: Done: {DENIED}"
-    )
-
-
 def test_a_stream_runs_in_the_block_that_made_it(govern, decisions, refund):
     async def read_elsewhere():
         stream = Driver(Script([call("refund", order="A1")]), [refund]).agent.run("Hi", stream=True)
@@ -101,23 +78,6 @@ def test_a_stream_runs_in_the_block_that_made_it(govern, decisions, refund):
     govern(PERMIT)
     asyncio.run(read_elsewhere())
     assert {each[1] for each in decisions} == {'User::"alice"'}
-
-
-def test_an_image_is_media(govern):
-    govern(PERMIT + "forbid (principal, action, resource) when { context.media };")
-    assert not denial(
-        run, Driver(Script()), Message("user", [Content.from_data(b"abc", "image/png")])
-    ).decision.errors
-
-
-def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
-    governor = govern(REVIEW)
-    script = Script([call("refund", order="A1", amount=250)])
-    billing = Driver(script, [refund], name="billing").agent
-    driver = Driver(Script([call("billing", task="Refund")]), [billing.as_tool()])
-    assert (run(driver), ran) == ("Done: review required: large", [])
-    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
-    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
 
 
 @pytest.mark.parametrize("at_each_call", [False, True])

@@ -1,10 +1,9 @@
-"""What every adapter promises, on the real framework. Where a promise cannot apply, its test says why."""
+"""What every adapter promises of tool calls, on the real framework."""
 
 import asyncio
 import contextlib
 import dataclasses
 import functools
-import json
 import time
 
 import pytest
@@ -23,28 +22,20 @@ from tests.integrations.frameworks.common import (
     run,
 )
 from tests.integrations.frameworks.script import Script, call
-from tests.support import CARD, PERMIT, audit_events, denial, forbid_tool
+from tests.support import CARD, PERMIT, audit_events, forbid_tool
 
-pytestmark = [pytest.mark.parametrize("framework", AGENTS + SERVERS), pytest.mark.usefixtures("alice")]
-
-
-def has_no_model(framework, agent, decisions):
-    """An MCP server sees neither prompts nor answers, which stay with its client. So it decides none."""
-    if framework in SERVERS:
-        run(agent(Script(answer=CARD)), CARD)
-        assert decisions == []
-    return framework in SERVERS
+pytestmark = pytest.mark.parametrize("framework", AGENTS + SERVERS)
 
 
-# 1. The schema, and injected parameters.
+# The schema, and injected parameters.
 
 
 @pytest.mark.parametrize("decorate", [governed_tool, lambda function: function], ids=["decorated", "bare"])
 def test_a_governed_tool_has_the_schema_of_the_bare_one(agent, govern, refund, decorate):
     govern(PERMIT)
     bare, governed = Script(), Script()
-    run(agent(bare, [refund, agent.injected_tool()], governed=False))
-    run(agent(governed, [decorate(refund), decorate(agent.injected_tool())]))
+    run(agent(bare, [refund, agent.driver.injected_tool()], governed=False))
+    run(agent(governed, [decorate(refund), decorate(agent.driver.injected_tool())]))
     assert "amount" in str(bare.schemas)
     assert governed.schemas == bare.schemas
 
@@ -56,13 +47,13 @@ def test_injected_parameters_reach_no_policy_or_scanner(agent, govern, decisions
             "forbid", '@stage("pre") forbid'
         )
     )
-    tool = agent.injected_tool() if how == "adapter" else governed_tool(agent.injected_tool())
+    tool = agent.driver.injected_tool() if how == "adapter" else governed_tool(agent.driver.injected_tool())
     driver = agent(Script([call("lookup", order="A1")]), [tool], governed=how != "decorator")
     assert run(driver) == "Done: found A1 True"
     assert [each[4]["parameters"] for each in decisions if each[3] == 'Tool::"lookup"'] == [["order"]]
 
 
-# 2. Gated once.
+# Gated once.
 
 
 def passing_on(function):
@@ -151,25 +142,7 @@ def test_an_error_that_the_model_is_shown_passes_the_result_gate(agent, govern, 
     assert len(effects(decisions, 'Tool::"lookup"')) == 5
 
 
-def test_answers_may_rely_on_a_source_tool(framework, agent, govern, decisions):
-    govern(
-        PERMIT + '@stage("post") forbid (principal, action, resource) when { context.groundedness.failed };'
-    )
-    if has_no_model(framework, agent, decisions):
-        return
-
-    @governed_tool(source=True)
-    def status(order: str) -> str:
-        """Look up an order."""
-        return f"Order {order} shipped on 3 May."
-
-    script = Script([call("status", order="A1")], answer="Order A1 shipped on 3 May.")
-    assert run(agent(script, [status])) == script.answer
-    script.answer = "Order A1 was cancelled on 9 June, and 400 dollars were refunded."
-    denial(run, agent(script, [status]))
-
-
-# 3. A denied tool.
+# A denied tool.
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -186,106 +159,7 @@ def test_many_denials_do_not_end_the_run(agent, govern, refund):
     assert run(agent(script, [refund])) == "Done: " + " | ".join([DENIED] * 5)
 
 
-# 4. Prompts and answers.
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_denied_prompt_reaches_neither_the_model_nor_the_history(
-    framework, agent, govern, decisions, stream
-):
-    govern(no_cards("pre"))
-    if has_no_model(framework, agent, decisions):
-        return
-    driver = agent(script := Script(answer="Hi."))
-
-    async def talk():
-        for prompt in (f"Charge {CARD}", "Before", f"Charge {CARD}", "After"):
-            if CARD not in prompt:
-                assert await driver.run(prompt, stream=stream) == "Hi."
-                continue
-            with pytest.raises(GovernanceDenied, match=DENIED):
-                await driver.run(prompt, stream=stream)
-        return repr(await driver.history())
-
-    history = asyncio.run(talk())
-    assert [[text for role, text in seen if role == "user"] for seen in script.requests] == [
-        ["Before"],
-        ["Before", "After"],
-    ]
-    assert (CARD in history, history.count("'Before'"), history.count("'After'")) == (False, 1, 1)
-    assert effects(decisions, 'Model::"model"') == ["deny", "allow"] * 2
-
-
-def test_a_tools_result_is_part_of_the_next_prompt(framework, agent, govern, decisions, lookup):
-    govern(no_cards("pre"))
-    if not has_no_model(framework, agent, decisions):
-        denial(run, agent(script := Script([call("lookup", order="A1")]), [lookup]))
-        assert len(script.requests) == 1
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_no_token_of_a_denied_answer_gets_out(framework, agent, govern, decisions, stream):
-    govern(no_cards("post"))
-    if has_no_model(framework, agent, decisions):
-        return
-    driver = agent(script := Script(answer=f"Zebra {CARD}"))
-    assert denial(run, driver, stream=stream).decision.reason == DENIED
-    assert "Zebra" not in repr([driver.streamed, asyncio.run(driver.history())])
-    script.answer = "Zebra crossing"
-    assert run(driver, stream=stream) == script.answer
-    assert "Zebra" in repr(driver.streamed) or not stream
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_denied_answer_leaves_the_turns_results_in_the_history(
-    framework, agent, govern, decisions, refund, stream
-):
-    govern(no_cards("post"))
-    if has_no_model(framework, agent, decisions):
-        return
-    driver = agent(script := Script([call("refund", order="A1")], answer=f"Zebra {CARD}"), [refund])
-    denial(run, driver, stream=stream)
-    script.calls, script.answer = [], "Hi."
-    assert run(driver, "Again") == "Hi."
-    assert [text for role, text in script.requests[-1] if role == "tool"] == ["refunded 5 on A1"]
-    assert "Zebra" not in repr([driver.streamed, script.requests])
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_denied_words_beside_a_tool_call_are_dropped(framework, agent, govern, decisions, refund, stream):
-    govern(no_cards("post"))
-    if not has_no_model(framework, agent, decisions):
-        driver = agent(Script([call("refund", order="A1")], preamble=f"Zebra {CARD}"), [refund])
-        assert run(driver, stream=stream) == "Done: refunded 5 on A1"
-        assert "Zebra" not in repr([driver.streamed, asyncio.run(driver.history())])
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_prompts_and_answers_are_altered(framework, agent, govern, decisions, lookup, stream):
-    govern(redact("pre") + redact("post"))
-    if has_no_model(framework, agent, decisions):
-        return
-    script = Script([call("lookup", order="A1")], answer=f"Zebra {CARD}")
-    driver = agent(script, [lookup])
-    assert run(driver, f"Charge {CARD}", stream=stream) == "Zebra [REDACTED:credit_card]"
-    assert [text for role, text in script.requests[-1] if role in ("user", "tool")] == [
-        "Charge [REDACTED:credit_card]",
-        "Order A1 was paid with [REDACTED:credit_card].",
-    ]
-    assert "Zebra 4" not in repr(driver.streamed)
-    assert "Zebra [REDACTED" in repr(driver.streamed) or not stream
-
-
-def test_escapes_in_a_json_answer_hide_nothing(framework, agent, govern, decisions):
-    govern(no_cards("post"))
-    if not has_no_model(framework, agent, decisions):
-        driver = agent(Script(answer=json.dumps({"card": CARD}).replace("1", "\\u0031")))
-        denial(run, driver)
-        govern(redact("post"))
-        assert json.loads(run(driver)) == {"card": "[REDACTED:credit_card]"}
-
-
-# 5. A held call.
+# A held call.
 
 
 @pytest.fixture
@@ -346,7 +220,7 @@ def test_the_sibling_of_a_held_call_runs_once(framework, agent, govern, refund, 
     assert ran == [7, 250] + [7] * (framework in SERVERS)
 
 
-# 6. Malformed arguments.
+# Malformed arguments.
 
 
 @pytest.mark.parametrize(
@@ -369,7 +243,7 @@ def test_malformed_arguments_never_allow(framework, agent, govern, decisions, ra
         assert ("allow" in effects(decisions), ran) == (False, [])
 
 
-# 7. Concurrent runs.
+# Concurrent runs.
 
 
 def test_fifty_concurrent_runs_never_mix(agent, govern, decisions):
@@ -397,7 +271,7 @@ def test_fifty_concurrent_runs_never_mix(agent, govern, decisions):
     assert {tuple(each) for each in by_user.values()} == {("allow",) * (len(decisions) // 50 - 1) + ("deny",)}
 
 
-# 8. The same decision and record.
+# The same decision and record.
 
 
 def test_decisions_and_audit_records_match_the_decorators(

@@ -9,10 +9,14 @@ import sys
 import traceback
 from typing import Annotated, Optional
 
+import agent_framework
+import agents
 import cloudpickle
+import langchain.tools
 import pytest
 from agent_framework import MiddlewareTermination
 from fastmcp.dependencies import Depends
+from google.adk.tools import FunctionTool
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import InjectedState
@@ -24,8 +28,6 @@ from parapet.integrations import CannotGovern
 from parapet.integrations._gate import gated
 from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
 from tests.support import CARD, PERMIT, denial
-
-pytestmark = pytest.mark.usefixtures("alice")
 
 
 class Context(dict):
@@ -94,7 +96,15 @@ def test_other_parameters_stay_in_view(annotation):
     assert not is_hidden(annotation)
 
 
-def test_recognising_them_imports_no_framework():
+@pytest.mark.parametrize(
+    "make", [agent_framework.tool, agents.function_tool, FunctionTool, langchain.tools.tool]
+)
+def test_the_decorator_around_a_frameworks_tool_object_is_refused(refund, make):
+    with pytest.raises(TypeError, match="directly above `def`"):
+        governed_tool(make(refund))
+
+
+def test_recognising_injected_parameters_imports_no_framework():
     code = "import sys, parapet\ndef f(c: 'RunContext[int]'): pass\nparapet.governed_tool(f)\nprint(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True

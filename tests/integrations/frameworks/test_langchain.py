@@ -2,13 +2,11 @@ import pytest
 from langchain.agents.middleware import ModelRetryMiddleware, after_agent, after_model, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from pydantic import BaseModel
 
-from parapet import governed_tool
 from parapet.integrations import CannotGovern
 from parapet.integrations.langchain import GovernanceMiddleware
 from tests.integrations.frameworks.common import (
@@ -18,6 +16,7 @@ from tests.integrations.frameworks.common import (
     REDACTED,
     REFUND_SCHEMA,
     REVIEW,
+    Receipt,
     effects,
     no_cards,
     redact,
@@ -26,17 +25,6 @@ from tests.integrations.frameworks.common import (
 from tests.integrations.frameworks.langchain_driver import Driver, SyncDriver
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT, denial, forbid_tool
-
-pytestmark = pytest.mark.usefixtures("alice")
-
-
-class Receipt(BaseModel):
-    card: str
-
-
-def test_the_decorator_above_langchains_is_refused(refund):
-    with pytest.raises(TypeError, match="directly above `def`"):
-        governed_tool(tool(refund))
 
 
 @pytest.mark.parametrize("driver", [Driver, SyncDriver])
@@ -90,14 +78,6 @@ def test_a_tool_supplied_by_another_middleware_is_gated(govern, refund, ran):
     assert (run(driver), ran) == (f"Done: {DENIED}", [])
 
 
-def test_provider_tools_are_refused_unless_named(govern):
-    govern(PERMIT)
-    with pytest.raises(CannotGovern, match='ungated=\\["web_search"\\]'):
-        run(Driver(script := Script(), [{"type": "web_search"}]))
-    assert script.requests == []
-    assert run(Driver(script, [{"type": "web_search"}], ungated="web_search")) == "Done: "
-
-
 @pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
 def test_a_structured_answer_is_gated_and_altered(govern, strategy):
     name, arguments = call("Receipt", card=CARD)
@@ -128,12 +108,9 @@ def test_a_callback_gets_no_tokens(govern):
     assert seen == ["end"]
 
 
-def test_the_system_prompt_and_images_are_part_of_the_prompt(govern):
-    govern(no_cards("pre") + "forbid (principal, action, resource) when { context.media };")
+def test_the_system_prompt_is_part_of_the_prompt(govern):
+    govern(no_cards("pre"))
     denial(run, Driver(Script(), system_prompt=CARD))
-    denial(
-        run, Driver(Script()), HumanMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}])
-    )
 
 
 def test_a_held_prompt_goes_through_when_it_is_sent_again(govern):
@@ -208,9 +185,6 @@ def test_a_retry_middleware_does_not_hide_a_denial(govern, lookup, driver, stage
 
 @pytest.mark.parametrize("hooks", [0, 1])
 def test_a_denied_structured_answer_is_not_asked_for_again(govern, hooks):
-    class Receipt(BaseModel):
-        card: str
-
     govern(no_cards("post"))
     script = Script([call("Receipt", card=CARD)])
     middleware = [ModelRetryMiddleware(initial_delay=0), *[after_model(lambda state, runtime: None)] * hooks]

@@ -17,7 +17,6 @@ from tests.integrations.frameworks.common import (
 )
 from tests.support import CARD, PERMIT
 
-pytestmark = pytest.mark.usefixtures("alice")
 servers = pytest.mark.parametrize(
     "kind", [mcp.GovernedServer, fastmcp.GovernedServer], ids=["mcp", "fastmcp"]
 )

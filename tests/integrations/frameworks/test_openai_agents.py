@@ -9,15 +9,12 @@ from agents import (
     OpenAIResponsesModel,
     RunConfig,
     Runner,
-    WebSearchTool,
     function_tool,
     handoff,
 )
 from openai import AsyncOpenAI
-from pydantic import BaseModel
 
 from parapet import governed_tool
-from parapet.integrations import CannotGovern
 from parapet.integrations.openai_agents import GovernedRunner
 from tests.integrations.frameworks.common import (
     CAP,
@@ -26,6 +23,7 @@ from tests.integrations.frameworks.common import (
     REDACTED,
     REFUND_SCHEMA,
     REVIEW,
+    Receipt,
     effects,
     no_cards,
     redact,
@@ -36,20 +34,9 @@ from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT, denial
 from tests.support.llm import Reply
 
-pytestmark = pytest.mark.usefixtures("alice")
-
-
-class Receipt(BaseModel):
-    card: str
-
 
 def outcome(agent, prompt="Hi", **options):
     return asyncio.run(GovernedRunner.run(agent, prompt, **options)).final_output
-
-
-def test_the_decorator_above_the_sdks_is_refused(refund):
-    with pytest.raises(TypeError, match="directly above `def`"):
-        governed_tool(function_tool(refund))
 
 
 @pytest.mark.parametrize("link", [lambda agent: agent, handoff], ids=["agent", "handoff"])
@@ -64,28 +51,19 @@ def test_the_target_of_a_handoff_is_governed(govern, refund, ran, link):
     assert (script.requests[-1][-1], ran) == (("tool", DENIED), [])
 
 
-@pytest.mark.parametrize("own_config", [False, True])
-def test_an_agent_used_as_a_tool_is_governed(govern, decisions, refund, own_config):
-    govern(CAP)
-    model = ScriptedModel(Script([call("refund", order="A1", amount=5000)]))
-    billing = Agent("billing", model=None if own_config else model, tools=[function_tool(refund)])
-    tool = billing.as_tool("billing", "Bills.", run_config=RunConfig(model=model) if own_config else None)
-    assert run(Driver(Script([call("billing", input="Refund")]), [tool])) == f"Done: Done: {DENIED}"
-    assert (effects(decisions, 'Tool::"billing"'), effects(decisions, 'Model::"model"')) == (
-        ["allow"],
-        ["allow"] * 4,
-    )
+def test_a_sub_agents_own_run_config_is_governed(govern, decisions):
+    govern(PERMIT)
+    tool = Agent("billing").as_tool("billing", "Bills.", run_config=RunConfig(model=ScriptedModel(Script())))
+    assert run(Driver(Script([call("billing", input="Refund")]), [tool])) == "Done: Done: "
+    assert effects(decisions, 'Model::"model"') == ["allow"] * 3
 
 
-def test_a_hold_inside_an_agent_used_as_a_tool_pauses_the_whole_run(govern, refund, ran):
-    governor = govern(REVIEW)
-    model = ScriptedModel(Script([call("refund", order="A1", amount=250)]))
-    tool = Agent("billing", model=model, tools=[function_tool(refund)]).as_tool("billing", "Bills.")
-    driver = Driver(Script([call("billing", input="Refund")]), [tool])
+def test_resuming_a_sub_agent_approves_nothing(govern, refund, ran):
+    govern(REVIEW)
+    tool, _ = Driver(Script([call("refund", order="A1", amount=250)]), [refund]).as_tool()
+    driver = Driver(Script([call("shop", input="Refund")]), [tool])
     assert run(driver) is None
     assert (asyncio.run(driver.resume()), ran) == ("Done: Done: review required: large", [])
-    governor.reviews.approve(driver.paused[0]["review_id"], by=MANAGER)
-    assert (asyncio.run(driver.resume()), ran) == ("Done: Done: refunded 250 on A1", [250])
 
 
 def test_models_named_by_a_provider_or_the_run_are_gated(govern):
@@ -139,13 +117,6 @@ def test_a_governed_method_can_be_held(govern):
 
     govern(REVIEW)
     assert run(Driver(Script([call("refund", amount=250)]), [Shop().refund])) is None
-
-
-def test_hosted_tools_are_refused_unless_named(govern):
-    govern(PERMIT)
-    with pytest.raises(CannotGovern, match="web_search"):
-        run(Driver(Script(), [WebSearchTool()]))
-    assert run(Driver(Script(), [WebSearchTool()], ungated="web_search")) == "Done: "
 
 
 def test_the_plain_runner_does_not_lift_the_gates(govern, refund, ran):

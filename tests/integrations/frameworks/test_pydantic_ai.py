@@ -1,20 +1,15 @@
 import asyncio
 from dataclasses import replace
 
-import pytest
 from fastmcp import FastMCP
-from pydantic import BaseModel
 from pydantic_ai import Agent, FunctionToolset
-from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.mcp import MCPToolset
-from pydantic_ai.messages import BinaryContent, ImageUrl, ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.messages import ImageUrl, ModelResponse, TextPart, ThinkingPart
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ExternalToolset
 
 from parapet import governed_tool
-from parapet.integrations import CannotGovern
 from parapet.integrations.pydantic_ai import Governance
 from tests.integrations.frameworks.common import (
     DENIED,
@@ -23,6 +18,7 @@ from tests.integrations.frameworks.common import (
     REDACTED,
     REFUND_SCHEMA,
     REVIEW,
+    Receipt,
     effects,
     no_cards,
     redact,
@@ -30,13 +26,7 @@ from tests.integrations.frameworks.common import (
 )
 from tests.integrations.frameworks.pydantic_ai_driver import Driver, model
 from tests.integrations.frameworks.script import Script, call
-from tests.support import CARD, PERMIT, denial
-
-pytestmark = pytest.mark.usefixtures("alice")
-
-
-class Receipt(BaseModel):
-    card: str
+from tests.support import CARD, denial
 
 
 def test_the_decorator_may_stand_above_agent_tool(govern):
@@ -93,13 +83,6 @@ def test_a_toolset_without_functions_is_gated_with_its_defaults(govern):
     assert asyncio.run(driver.resume()) == f"Done: {DENIED} | refunded {{'amount': 250}}"
 
 
-def test_native_tools_are_refused_unless_named(govern):
-    govern(PERMIT)
-    with pytest.raises(CannotGovern, match="web_search"):
-        run(Driver(Script(), capabilities=[NativeTool(WebSearchTool())]))
-    assert run(Driver(Script(), capabilities=[NativeTool(WebSearchTool())], ungated="web_search")) == "Done: "
-
-
 def test_a_structured_answer_is_gated_and_altered(govern):
     driver = Driver(Script([call("final_result", card=CARD)]), output_type=Receipt)
     govern(no_cards("post"))
@@ -120,12 +103,11 @@ def test_run_stream_and_another_model_are_gated(govern):
     denial(asyncio.run, stream(CARD))
 
 
-def test_instructions_and_media_are_part_of_the_prompt(govern):
+def test_instructions_and_linked_media_are_part_of_the_prompt(govern):
     govern(redact("pre") + "forbid (principal, action, resource) when { context.media };")
     run(Driver(script := Script(), instructions=f"Use {CARD}"))
     assert script.requests[0][0] == ("system", f"Use {REDACTED}")
-    for media in (BinaryContent(b"abc", media_type="image/png"), ImageUrl("https://example.com/a.png")):
-        denial(run, Driver(script), ["Look", media])
+    denial(run, Driver(script), ["Look", ImageUrl("https://example.com/a.png")])
 
 
 def test_thinking_is_scanned_and_dropped_if_it_would_change(govern):
@@ -135,20 +117,6 @@ def test_thinking_is_scanned_and_dropped_if_it_would_change(govern):
     denial(agent.run_sync, "Hi")
     govern(redact("post"))
     assert agent.run_sync("Hi").response.parts == [TextPart("Hi.")]
-
-
-def test_the_model_hears_of_a_call_held_in_a_sub_agent(govern, refund, ran):
-    governor = govern(REVIEW)
-    script = Script([call("refund", order="A1", amount=250)])
-    billing = Agent(model(script), tools=[refund], capabilities=[Governance()])
-
-    async def delegate(task: str) -> str:
-        return (await billing.run(task)).output
-
-    driver = Driver(Script([call("delegate", task="Refund")]), [delegate])
-    assert (run(driver), ran) == ("Done: review required: large", [])
-    governor.reviews.approve(governor.reviews.pending(by=MANAGER)[0].id, by=MANAGER)
-    assert (run(driver), ran) == ("Done: Done: refunded 250 on A1", [250])
 
 
 def test_the_error_of_a_tool_on_an_mcp_server_passes_the_result_gate(govern):
