@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os.path
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from parapet.errors import Refusal
@@ -13,7 +13,6 @@ from parapet.payload import frames, messages
 from parapet.payload.streams import Held
 from parapet.payload.text import Channels, Joined, Text
 from parapet.payload.walk import PLAIN, Steps, Walk, label_of
-from parapet.records import fields_of, with_fields
 from parapet.scanners import Scanners
 
 _PATTERNS = frozenset({"patterns"})
@@ -59,16 +58,15 @@ class Alter(Walk):
             raise self.unreadable
         if changed is payload:
             return payload
-        return (
-            Held(map(_without_logprobs, changed)) if isinstance(payload, Held) else _without_logprobs(changed)
-        )
+        changed = _WithoutLogprobs().over(changed)
+        return Held(changed) if isinstance(payload, Held) else changed
 
     def _apply_to_stream(self, items: list[Any], is_answer: bool) -> Any:
         if not (framed := frames.unframe(items)):
             return self._respread(items, is_answer)
         changed = self._respread(carried := frames.carried(framed), is_answer)
         if changed is not carried:
-            items = frames.reframe(items, framed, list(map(_without_logprobs, changed)))
+            items = frames.reframe(items, framed, _WithoutLogprobs().over(changed))
         return self._respread(items, is_answer) if self.changes_everything else items
 
     def _respread(self, items: list[Any], is_answer: bool) -> Any:
@@ -142,6 +140,20 @@ class _Respread(Channels):
         return self._alter.key(name)
 
 
+class _WithoutLogprobs(Walk):
+    """Log probabilities spell the original text out again, token by token."""
+
+    def text(self, text: str, steps: Steps, scope: int) -> str:
+        return "" if steps[-1:] == ("logprobs",) else text
+
+    def over(self, value: Any, steps: Steps = (), scope: int = PLAIN, depth: int = 0) -> Any:
+        if steps[-1:] != ("logprobs",):
+            return super().over(value, steps, scope, depth)
+        if isinstance(value, int):  # A request's setting.
+            return value
+        return [] if isinstance(value, list) else None
+
+
 def _deal(shares: list[str], text: str) -> Iterator[str]:
     """`text` in as many shares. Those before the first change and after the last stay as they were."""
     before = "".join(shares)
@@ -157,18 +169,3 @@ def _deal(shares: list[str], text: str) -> Iterator[str]:
 
 def _shared_start(one: str, other: str) -> int:
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - characters are what is wanted
-
-
-def _without_logprobs(value: Any, depth: int = 0) -> Any:
-    """Log probabilities spell the original text out again, token by token."""
-    if isinstance(value, list) and depth < 8:
-        cleaned = [_without_logprobs(item, depth + 1) for item in value]
-        return value if all(new is old for new, old in zip(cleaned, value, strict=True)) else cleaned
-    fields: Mapping[Any, Any] = (fields_of(value) if depth < 8 else None) or {}
-    after: dict[Any, Any] = {
-        name: ([] if isinstance(field, list) else None)
-        if name == "logprobs" and field and field is not True
-        else _without_logprobs(field, depth + 1)
-        for name, field in fields.items()
-    }
-    return value if all(after[name] is field for name, field in fields.items()) else with_fields(value, after)

@@ -17,6 +17,8 @@ from parapet.records import fields_of
 from parapet.scanners import MAX_CHARS
 
 _LONGEST_NAME = 64  # A longer key is text in its own right, and counts as such.
+_CHARS_AS_A_PART = 128
+_ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 _RUNS_ON = messages.RUNNING | {"data", "message"}
 
 
@@ -31,9 +33,7 @@ class Text(Walk):
         self.labelled: dict[tuple[str, str], None] = {}
 
     def text(self, text: str, steps: Steps, scope: int) -> str:
-        self.chars += len(text)
-        if self.chars > self._max_chars:
-            raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
+        self._count_chars(len(text))
         return self.note(text, steps, scope)
 
     def note(self, text: str, steps: Steps, scope: int) -> str:
@@ -46,8 +46,26 @@ class Text(Walk):
 
     def key(self, name: str) -> str:
         self.pieces[name] = None
-        self.chars += len(name) if len(name) > _LONGEST_NAME else 0
+        if len(name) > _LONGEST_NAME:
+            self._count_chars(len(name))
         return name
+
+    def record(self, value: Any, fields: Mapping[Any, Any], steps: Steps, scope: int, depth: int) -> Any:
+        # A short cut to the same result for the plain messages that a long conversation is made of.
+        if type(value) is dict and len(value) == 2:
+            role, content = value.get("role"), value.get("content")
+            if type(role) is str and type(content) is str and role in _ROLES and ";base64," not in content:
+                self.count(2)
+                self._count_chars(len(role) + len(content))
+                pieces = self.pieces
+                pieces["role"] = pieces[role] = pieces["content"] = pieces[content] = None
+                return value
+        return super().record(value, fields, steps, scope, depth)
+
+    def _count_chars(self, chars: int) -> None:
+        self.chars += chars
+        if self.chars > self._max_chars:
+            raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
 
     def with_labels(self) -> list[str]:
         return [*self.pieces, *[f"{label}: {text}" for label, text in self.labelled]]
@@ -118,7 +136,7 @@ class Joined(Channels):
 
     def __init__(self, items: Iterable[Any], text: Text, *, join_all: bool) -> None:
         super().__init__(join_all=join_all)
-        self._text, self.may_use_up = text, text.may_use_up
+        self._text, self.may_use_up, self.parts_left = text, text.may_use_up, text.parts_left
         self._snapshots: set[str] = set()
         self.shares: dict[Steps, list[str]] = defaultdict(list)
         self._in_messages: set[Steps] = set()
@@ -147,6 +165,7 @@ class Joined(Channels):
         if "snapshot" in steps:
             self._snapshots.add(text)
         else:
+            self.count(len(text) // _CHARS_AS_A_PART)  # It adds nothing to `chars`, yet takes time to scan.
             self._text.note(text, steps, scope)
         return text
 

@@ -53,8 +53,10 @@ def _named_values(fields: Mapping[Any, Any]) -> dict[str, str]:
 
 def spelling(value: object) -> str | None:
     """How a number, date, id, path or address reads as text; None for anything else."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value)) if abs(value) < 1e20 else str(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e20:
+        return str(int(value))
+    if isinstance(value, (int, float)):
+        return str(value)
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, (*_SPELT, *_ADDRESSES)) or is_uuid(value):
@@ -98,13 +100,14 @@ class Walk:
             return value
         if depth > MAX_DEPTH:
             raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
-        if type(value) is int:
-            changed = self.scalar(digits := str(value), steps, scope)
-            return value if changed == digits else changed
         if type(value) is dict:
-            return self._record(value, value, steps, scope, depth + 1)
-        if type(value) is not list and (fields := fields_of(value)) is not None:
-            return self._record(value, fields, steps, scope, depth + 1)
+            return self.record(value, value, steps, scope, depth + 1)
+        if type(value) is list:
+            return self._collection(value, steps, scope, depth + 1)
+        if type(value) in (int, float):
+            return self._scalar(value, steps, scope)
+        if (fields := fields_of(value)) is not None:
+            return self.record(value, fields, steps, scope, depth + 1)
         if isinstance(value, BYTES):
             return self._bytes(value, steps, scope)
         if isinstance(value, COLLECTIONS):
@@ -112,16 +115,11 @@ class Walk:
         if isinstance(value, enum.Enum):
             changed = self.over(value.value, steps, scope, depth + 1)
             return value if changed is value.value else changed
-        if (text := spelling(value)) is not None:
-            changed = self.scalar(text, steps, scope)
-            return value if changed == text else changed
         if is_stream(value):
-            return self.stream(value, steps, scope, depth + 1)
-        if not messages.is_sentinel(value) and not isinstance(value, _WORDLESS):
-            self.unreadable = Refusal(f"a value of type {type(value).__name__} cannot be read as text")
-        return value
+            return self._stream(value, steps, scope, depth + 1)
+        return self._scalar(value, steps, scope)
 
-    def stream(self, stream: Any, steps: Steps, scope: int, depth: int) -> Any:
+    def _stream(self, stream: Any, steps: Steps, scope: int, depth: int) -> Any:
         """Reading an iterator uses it up, so a replay takes its place."""
         if isinstance(stream, Replay):
             changed = self._collection(stream.waiting, steps, scope, depth)
@@ -137,6 +135,14 @@ class Walk:
         self.parts_left -= parts
         if self.parts_left < 0:
             raise Refusal(f"the payload has more than {MAX_PARTS:,} parts")
+
+    def _scalar(self, value: Any, steps: Steps, scope: int) -> Any:
+        if (text := spelling(value)) is not None:
+            changed = self.scalar(text, steps, scope)
+            return value if changed == text else changed
+        if not messages.is_sentinel(value) and not isinstance(value, _WORDLESS):
+            self.unreadable = Refusal(f"a value of type {type(value).__name__} cannot be read as text")
+        return value
 
     def _string(self, text: str, steps: Steps, scope: int) -> str:
         if scope != PLAIN:
@@ -170,7 +176,8 @@ class Walk:
             return value._make(after)
         return next((kind for kind in (tuple, frozenset, set, deque) if isinstance(value, kind)), list)(after)
 
-    def _record(self, value: Any, fields: Mapping[Any, Any], steps: Steps, scope: int, depth: int) -> Any:
+    def record(self, value: Any, fields: Mapping[Any, Any], steps: Steps, scope: int, depth: int) -> Any:
+        """Visit a mapping, model or the like, whose fields are `fields`."""
         self.count(len(fields))
         is_own = scope == MESSAGE and steps[-1] in messages.OWN_DATA
         if is_own or (scope == MEDIA and steps[-1] not in messages.MEDIA_CARRIERS):

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import json
 
 import pydantic
@@ -153,6 +154,26 @@ def test_database_rows_are_redacted_and_read_as_before(govern):
         assert governed_tool(lambda: database.execute(sqlalchemy.select(Account.card)).one())().card == GONE
         assert governed_tool(lambda: account)().card == GONE
         assert (account.card, list(database.dirty)) == (CARD, [])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: (x, 1), lambda x: functools.reduce(lambda inner, _: [inner], range(12), x)],
+)
+def test_logprobs_are_emptied_wherever_they_stand(govern, wrap):
+    def reply(text, logprobs):
+        return wrap({"choices": [{"message": {"role": "assistant", "content": text}, "logprobs": logprobs}]})
+
+    govern(PERMIT + alter("result"))
+    tokens = {"content": [{"token": token} for token in CARD.split()]}
+    assert governed_tool(lambda: reply(CARD, tokens))() == reply(GONE, None)
+
+
+@pytest.mark.parametrize("logprobs", [True, 5])
+def test_a_request_for_logprobs_stays(govern, logprobs):
+    govern(PERMIT + alter("pre"))
+    ask = governed_model(lambda prompt, logprobs: (prompt, logprobs))
+    assert ask(CARD, logprobs) == (GONE, logprobs)
 
 
 def test_a_computed_field_is_redacted_through_its_inputs_or_denies(govern):

@@ -17,7 +17,9 @@ import pydantic
 import pytest
 
 from parapet import Finding, governance, governed_answer, governed_model, governed_tool
+from parapet.errors import Refusal
 from parapet.governor import workers
+from parapet.payload.text import SmallText, Text, read_output
 from parapet.scanners import MAX_CHARS
 from parapet.scorers import Lexical
 from tests.support import CARD, PERMIT, denial, eventually, rows
@@ -81,6 +83,36 @@ def test_text_is_found_at_every_gate(govern, wrap):
     for decorator in (governed_tool, governed_answer):
         assert not denial(decorator(lambda: wrap(CARD))).decision.errors
         decorator(lambda: wrap("hello"))()
+
+
+@pytest.mark.parametrize("role", ["user", "critic", None, ["user"]])
+@pytest.mark.parametrize(
+    "content", ["", CARD, f"data:image/png;base64,{IMAGE} {CARD}", None, [CARD]], ids=range(5)
+)
+@pytest.mark.parametrize("more", [{}, {"name": "Ada"}])
+def test_a_plain_message_reads_like_any_other_mapping(role, content, more):
+    def read(kind):
+        text = Text()
+        text.over([kind(role=role, content=content, **more)])
+        return text.with_labels(), text.chars, text.media, text.parts_left
+
+    assert read(dict) == read(collections.OrderedDict)
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        {"a" * 100_000: None},
+        {"role": "user", "content": "a" * 100_000},
+        {"role": "assistant", "content": "Hello", "name": "a" * 100_000},
+        {"object": "chat.completion", "choices": [{"logprobs": [{"token": "a"}] * 1000}]},
+    ],
+    ids=["key", "message", "field of a reply", "parts of a reply"],
+)
+def test_a_large_payload_is_not_read_on_the_event_loop(large):
+    read_output(large, Text(), is_answer=True)
+    with pytest.raises(Refusal):
+        read_output(large, SmallText(), is_answer=True)
 
 
 def test_a_fields_name_tells_what_its_value_is(govern):
