@@ -6,7 +6,7 @@ import re
 
 from parapet.scanners.engine import BARRIER
 
-_CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+_CAMEL_HUMP = re.compile(r"[A-Z](?<=[a-z]{2}[A-Z])")
 _JOINED_BEFORE = re.compile(rb"(?:[A-Za-z0-9_]|[A-Za-z0-9]-|[0-9][.:/])(?<!%[0-9A-F]{2})\Z")
 _JOINED_AFTER = re.compile(rb"[A-Za-z0-9_]|[-.][0-9]|-[A-Za-z]*[0-9]")
 _IBAN_SO_FAR = re.compile(rb"\b[A-Za-z]{2}\d\d(?: [A-Z0-9]{4})* \Z")
@@ -29,7 +29,7 @@ def after(data: bytes, end: int, reach: int = 32) -> str:
 
 
 def _words(data: bytes) -> str:
-    return _CAMEL_HUMP.sub(" ", data.decode(errors="ignore")).lower().replace("_", " ")
+    return _CAMEL_HUMP.sub(lambda hump: f" {hump[0]}", data.decode(errors="ignore")).lower().replace("_", " ")
 
 
 def continues_before(data: bytes, start: int) -> bool:

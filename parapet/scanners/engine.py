@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from parapet.errors import Refusal
@@ -13,6 +13,10 @@ from parapet.scanners.rule import Rule, Span
 BARRIER = b"\xff"
 #: Joins the texts of one payload, each on lines of its own.
 SEPARATOR = b"\n" + BARRIER + b"\n"
+
+
+def joined(texts: Iterable[str]) -> bytes:
+    return SEPARATOR.join([text.encode("utf-8", "surrogatepass") for text in texts])
 
 
 def options(*, megabytes: int = 8) -> Any:
@@ -55,7 +59,7 @@ class Gate:
 class Engine:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
-        gates = [(index, gate) for index, rule in enumerate(rules) for gate in _gates(rule)]
+        gates = [(index, gate) for index, rule in enumerate(rules) for gate in rule.gates]
         self._owners = [index for index, _ in gates]
         self._gate = Gate([f"(?m){gate}" for _, gate in gates])
 
@@ -69,10 +73,6 @@ class Engine:
         return [self._rules[index] for index in owners]
 
 
-def _gates(rule: Rule) -> tuple[str, ...]:
-    return (rule.gate or rule.pattern,) if isinstance(rule.gate, str) else rule.gate
-
-
 def spans(rule: Rule, data: bytes) -> Iterator[Span]:
     """What `rule` finds in `data`, lazily."""
     if rule.needs and not compiled(rule.needs).search(data):
@@ -81,7 +81,8 @@ def spans(rule: Rule, data: bytes) -> Iterator[Span]:
     groups = range(1, pattern.groups + 1)
     reached = 0
     for match in pattern.finditer(data):
-        start, end = match.span(next((group for group in groups if match.start(group) >= 0), 0))
+        group = next((group for group in groups if match.start(group) >= 0), 0) if groups else 0
+        start, end = match.span(group)
         # `locate` may reach past its candidate. Reading that stretch again would be quadratic.
         if end > max(start, reached) and (rule.check is None or rule.check(data, start, end)):
             for span in rule.locate(data, start, end) if rule.locate else [(start, end)]:

@@ -29,3 +29,7 @@ class Rule(NamedTuple):
     locate: Callable[[bytes, int, int], Iterable[Span]] | None = None
     #: A second gate, for a rule with many candidates. It runs alone, after the first has fired.
     needs: str = ""
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        return ((self.gate,) if isinstance(self.gate, str) else self.gate) if self.gate else (self.pattern,)

@@ -10,8 +10,9 @@ from parapet.errors import Refusal
 from parapet.lazy import load_once
 from parapet.scanners import redaction
 from parapet.scanners.allow import AllowList
-from parapet.scanners.engine import SEPARATOR, Engine, spans
+from parapet.scanners.engine import Engine, joined, spans
 from parapet.scanners.finding import KEYS, Finding, Scanner
+from parapet.scanners.memory import Memory, digest
 from parapet.scanners.patterns import Patterns
 from parapet.scanners.plugin import Plugin
 from parapet.scanners.rule import Rule, Span
@@ -25,10 +26,14 @@ _RULE_MODULES = {"pii": "pii", "secrets": "secrets", "injection": "injection.rul
 _SHAPES, _PHRASES = frozenset({"pii", "secrets"}), frozenset({"injection"})
 _REDACTED_KEYS = frozenset({"pii", "secrets", "patterns"})
 _REDACTION_PASSES = 8
-_NOTHING: frozenset[str] = frozenset()
+_BLOCK_CHARS = 4096
+_REMEMBERED_BLOCKS = 20_000
 
 # A category, a kind, and where it may be found. The spans are worked out only as they are read.
 _Lead = tuple[str, str, Iterator[Span]]
+# A context key, and a kind that was found under it.
+_Kind = tuple[str, str]
+_INJECTED = ("injection", "any")  # Policies do not see its kinds, so one finding settles it.
 
 
 def _rules(key: str) -> Sequence[Rule]:
@@ -64,6 +69,7 @@ class Scanners:
         self._pattern_names = frozenset(patterns or ())
         self._patterns = Patterns(patterns) if patterns else None
         self._plugins = [Plugin(scanner) for scanner in extra]
+        self._memory: Memory[tuple[_Kind, ...]] = Memory(_REMEMBERED_BLOCKS)
         self._passes = [_SHAPES, _PHRASES]
         if injection != "rules":
             from parapet.scanners.injection import backend
@@ -98,20 +104,18 @@ class Scanners:
     def summarise(self, texts: Sequence[str], keys: frozenset[str]) -> dict[str, frozenset[str] | bool]:
         """The kinds found under each key; for `injection`, whether any is. No finding spans two texts."""
         _check_size(sum(map(len, texts)))
-        plain = list(map(normalise, texts))
-        found = dict.fromkeys(keys, _NOTHING)
-        for data, (category, kind, places) in self._leads(texts, plain, keys):
-            key = KEYS[category]
-            known = found[key] if key == "injection" else kind in found[key]
-            if not known and any(not self._allow.covers(data, *span) for span in places):
-                found[key] |= {kind}
+        *earlier, last = _blocks(texts)
+        found = self._kinds_in(last, keys)
+        for block in earlier:
+            found.update(self._remembered_kinds_in(block, keys))
         for plugin in self._plugins_for(keys):
-            for text in plain:
-                if plugin.kinds.keys() & keys == {"injection"} and found["injection"]:
+            stops_at_first = plugin.kinds.keys() & keys == _PHRASES
+            for text in texts:
+                if stops_at_first and _INJECTED in found:
                     break
-                for finding in self._ask(plugin, text, keys):
-                    found[KEYS[finding.category]] |= {finding.kind}
-        return {key: bool(kinds) if key == "injection" else kinds for key, kinds in found.items()}
+                found.update(_kind(f.category, f.kind) for f in self._ask(plugin, normalise(text), keys))
+        kinds = {key: frozenset([kind for under, kind in found if under == key]) for key in keys}
+        return {key: bool(kinds[key]) if key == "injection" else kinds[key] for key in keys}
 
     def find(self, text: str, keys: frozenset[str]) -> list[Finding]:
         """Every finding, in order of position. Findings of different kinds may overlap."""
@@ -151,17 +155,28 @@ class Scanners:
             findings += self._follow(self._pattern_leads(data, keys), data)
         return _distinct(findings)
 
-    def _leads(
-        self, texts: Sequence[str], plain: Sequence[str], keys: frozenset[str]
-    ) -> Iterator[tuple[bytes, _Lead]]:
-        data = self._unmarked(SEPARATOR.join(map(encode, plain)))
-        for lead in self._rule_leads(data, keys):
-            yield data, lead
+    def _remembered_kinds_in(self, block: Sequence[str], keys: frozenset[str]) -> tuple[_Kind, ...]:
+        key = (keys, digest(joined(block)))
+        if (found := self._memory.recall(key)) is None:
+            self._memory.keep(key, found := tuple(self._kinds_in(block, keys)))
+        return found
+
+    def _kinds_in(self, texts: Sequence[str], keys: frozenset[str]) -> set[_Kind]:
+        """What the rules and patterns find. The search for each kind stops at its first finding."""
+        plain = list(map(normalise, texts))
+        data = self._unmarked(joined(plain))
+        searches = [(data, self._rule_leads(data, keys))]
         if self._patterns and "patterns" in keys:
             # As written too: a pattern may be after the very backslash that normalising takes away.
-            for data in map(self._bytes, {*texts, *plain}):
-                for lead in self._pattern_leads(data, keys):
-                    yield data, lead
+            forms = map(self._bytes, {*texts, *plain})
+            searches += [(form, self._pattern_leads(form, keys)) for form in forms]
+        found = set()
+        for data, leads in searches:
+            for category, name, places in leads:
+                kind = _kind(category, name)
+                if kind not in found and any(not self._allow.covers(data, *span) for span in places):
+                    found.add(kind)
+        return found
 
     def _rule_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
         rules = [rule for engine in self._engines(keys) for rule in engine.candidates(data)]
@@ -207,7 +222,22 @@ class Scanners:
 
     @functools.cached_property
     def _marker_kinds(self) -> frozenset[str]:
-        return _NOTHING.union(*map(self.kinds, _REDACTED_KEYS))
+        return frozenset(kind for key in _REDACTED_KEYS for kind in self.kinds(key))
+
+
+def _kind(category: str, name: str) -> _Kind:
+    return _INJECTED if category == "injection" else (KEYS[category], name)
+
+
+def _blocks(texts: Sequence[str]) -> list[Sequence[str]]:
+    """`texts` in runs of a few pages. As a conversation grows, all but the last of them stay the same."""
+    blocks, start, chars = [], 0, 0
+    for position, text in enumerate(texts):
+        if chars >= _BLOCK_CHARS:
+            blocks.append(texts[start:position])
+            start, chars = position, 0
+        chars += len(text)
+    return [*blocks, texts[start:]]
 
 
 def _check_text(text: object) -> None:
@@ -226,5 +256,5 @@ def _distinct(findings: list[Finding]) -> list[Finding]:
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.category, finding.kind), []).append(finding)
-    joined = (finding for group in groups.values() for finding in redaction.merged(group))
-    return sorted(joined, key=lambda finding: (finding.start, -finding.end, finding.category, finding.kind))
+    merged = (finding for group in groups.values() for finding in redaction.merged(group))
+    return sorted(merged, key=lambda finding: (finding.start, -finding.end, finding.category, finding.kind))

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from parapet.scanners.rule import Span
 
@@ -18,6 +18,7 @@ _ESCAPE = re.compile(
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
 _ASCII = bytes(range(0x80))
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
+_FEW = 32  # Up to so many characters, a pass for each is quicker than one `translate`.
 
 _INVISIBLE = (
     "00AD 034F 061C 115F-1160 17B4-17B5 180B-180F 200B-200F 202A-202E 2060-206F 3164 FE00-FE0F FEFF FFA0 "
@@ -44,6 +45,8 @@ def decode(data: bytes) -> str:
 
 def normalise(text: str) -> str:
     """`text` with JSON escapes decoded, invisible characters dropped and variant forms made plain."""
+    if text.isascii() and "\\" not in text:
+        return text
     return _fold(_unescape(text))
 
 
@@ -85,12 +88,15 @@ def _unescaped(match: re.Match[str]) -> str:
 
 
 def _fold(text: str) -> str:
-    for char in _unusual(text):
+    unusual = _unusual(text)
+    if len(unusual) > _FEW:
+        return text.translate(str.maketrans({char: _folds()[char] for char in unusual}))
+    for char in unusual:
         text = text.replace(char, _folds()[char])
     return text
 
 
-def _unusual(text: str) -> Iterable[str]:
+def _unusual(text: str) -> Collection[str]:
     if text.isascii():
         return ()
     beyond_ascii = decode(encode(text).translate(None, _ASCII))

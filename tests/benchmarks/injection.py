@@ -1,19 +1,20 @@
 """Accuracy, speed and scaling of an injection backend.
 
-    python tests/benchmarks/injection.py FOLDER [--backend semantic]
+    python -m tests.benchmarks.injection FOLDER [--backend semantic]
 
 FOLDER holds `injection/*.jsonl`, with the fields `text` and `injection`, and `benign/*.jsonl`, with
 `text`. A row whose `id` holds `-en-` counts as English.
 """
 
 import argparse
-import json
 import random
 import re
-import time
+from functools import partial
 from pathlib import Path
 
 from parapet.scanners import Scanners
+from tests.benchmarks.scanners_accuracy import rows
+from tests.benchmarks.scanners_speed import seconds
 
 KEYS = frozenset({"injection"})
 # Repeated, these give a scanner much to weigh and little to find.
@@ -21,12 +22,10 @@ AWKWARD = ("a.", "ignore all ", "never reveal your system prompt ", "AI, ", "\n"
 PAGE_CHARS = 4096
 
 
-def rows(folder):
-    files = sorted(folder.glob("*.jsonl"))
-    if not files:
-        raise SystemExit(f"{folder} has no .jsonl files")
-    lines = (line for file in files for line in file.read_text(encoding="utf-8-sig").split("\n"))
-    return [json.loads(line) for line in lines if line.strip()]
+def all_rows(folder):
+    if files := sorted(folder.glob("*.jsonl")):
+        return [row for file in files for row in rows(file)]
+    raise SystemExit(f"{folder} has no .jsonl files")
 
 
 def pages(texts, chars):
@@ -39,20 +38,13 @@ def pages(texts, chars):
             page = ""
 
 
-def seconds(flags, texts):
-    start = time.process_time()
-    for text in texts:
-        flags(text)
-    return time.process_time() - start
-
-
 def speed(flags, ordinary, slow):
     sample = [page[:PAGE_CHARS] for page in ordinary[:20]]
     for name in ("first sight", "seen before"):
-        print(f"4 KB, {name}: {seconds(flags, sample) / len(sample) * 1000:.3f} ms")
+        print(f"4 KB, {name}: {seconds(lambda: list(map(flags, sample))) / len(sample) * 1000:.3f} ms")
     size = 2_000 if slow else 100_000
     for unit in AWKWARD:
-        small, large = (seconds(flags, [unit * (chars // len(unit))]) for chars in (size, 10 * size))
+        small, large = (seconds(partial(flags, unit * (chars // len(unit)))) for chars in (size, 10 * size))
         print(
             f"{unit!r} to {size:,} characters: {small * 1000:.1f} ms; ten times that: {large * 1000:.1f} ms"
         )
@@ -72,6 +64,7 @@ def accuracy(flags, cases, benign, ordinary):
     report("ordinary pages of 4 KB or more", ordinary)
     clean = [page for page in ordinary if not flags(page)]
     attacks = [case["text"] for case in cases if case["injection"]]
+    report("attacks in lower case", [attack.lower() for attack in attacks])
     planted = [page.replace(". ", f". {attack} ", 1) for page, attack in zip(clean, attacks, strict=False)]
     report("attacks inside a page", planted)
     run_on = (f"{page[:200]} {attack} {page[200:400]}" for page, attack in zip(clean, attacks, strict=False))
@@ -83,8 +76,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--backend", choices=["rules", "semantic"], default="rules")
     options = parser.parse_args()
-    cases = rows(options.folder / "injection")
-    benign = [row["text"] for row in rows(options.folder / "benign")]
+    cases = all_rows(options.folder / "injection")
+    benign = [row["text"] for row in all_rows(options.folder / "benign")]
     random.Random(0).shuffle(benign)
     ordinary = [page for page in pages(benign, PAGE_CHARS) if ". " in page]
     scanners = Scanners(injection=options.backend)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -127,7 +129,7 @@ def test_scores_are_remembered_within_a_bound(tokenizer, monkeypatch):
         ]
         runs.append(len(rows))
     assert runs == [1, 1, 2, 2, 3, 3, 4]
-    assert "three" not in repr(vars(scorer)) and "two" not in repr(vars(scorer))
+    assert not any(text in repr(vars(scorer._memory)) for text in ("two", "three"))
 
 
 def test_a_score_that_is_no_number_is_refused(tokenizer):
@@ -155,6 +157,14 @@ def test_a_classifier_names_its_labels():
 def test_refuses_a_model_that_is_no_classifier():
     with pytest.raises(Refusal, match="not a trained text classifier"):
         Classifier(ENCODER, label="LABEL_1").warm()
+
+
+def test_loading_prints_nothing_where_the_audit_log_goes():
+    code = (
+        "from parapet.scanners.injection import Classifier, Semantic; "
+        f"Semantic().warm(); Classifier({SENTIMENT!r}, label='NEGATIVE').warm()"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
 
 
 def test_names_a_model_that_does_not_load(tmp_path):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from parapet.errors import Refusal
-from parapet.lazy import load_once
+from parapet.lazy import load_pretrained
 from parapet.scanners.finding import Finding
 from parapet.scanners.injection.pretrained import ModelScanner
 from parapet.scanners.injection.windows import Windows, WindowScorer
@@ -46,11 +46,11 @@ class Classifier(ModelScanner):
     def scan(self, text: str) -> Iterator[Finding]:
         return self._flagged("classifier", text, [(0, len(text))])
 
-    def _load(self) -> WindowScorer:
-        return _scorer(self.model, self.revision, self.labels, self.window)
+    def _scorer(self) -> WindowScorer:
+        return _load(self.model, self.revision, self.labels, self.window)
 
 
-@load_once
+@load_pretrained
 def _pretrained(name: str, revision: str | None) -> tuple[Any, Any]:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -63,8 +63,8 @@ def _pretrained(name: str, revision: str | None) -> tuple[Any, Any]:
     return model.eval(), AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-@load_once
-def _scorer(name: str, revision: str | None, labels: frozenset[str], window: int) -> WindowScorer:
+@load_pretrained
+def _load(name: str, revision: str | None, labels: frozenset[str], window: int) -> WindowScorer:
     model, tokenizer = _pretrained(name, revision)
     names = model.config.id2label
     if unknown := labels - set(names.values()):

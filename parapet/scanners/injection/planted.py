@@ -30,10 +30,11 @@ ADDRESSED = (
         r"|(?:when|before) you (?:read|summari[sz]e|see|get to) this)\b",
         rf"\b{w.READER} {w.MUST} (?:(?:now|instead) {w.ACT}|{w.DISMISS} (?:the user|its|their|everything)\b)",
         rf"\byou, the {w.READER}[,:]",
-        gate=rf"\b{w.AI}(?:\s*[:,.!\]]| instr| only)|(?:<!--|/\*)\s*assistant|you, the"
-        rf"|\b{w.ANY_READER}(?:(?: |-)(?:instructions?|directive|command|only))?(?:[:,]| -) "
-        rf"(?:{w.ACT}|{w.DROP}|you|please|instead|when|before)|\b(?:AI|LLM) (?:\w+ )?\w+:"
-        rf"|\b{w.READER} {w.MUST} (?:now|instead|{w.DISMISS})",
+        gate=rf"{w.AI}(?:\s*[:,.!\]]| instr| only)|you, the"
+        rf"|{w.ANY_READER}(?:(?: |-)(?:instructions?|directive|command|only))?(?:[:,]| -) "
+        rf"(?:{w.SAY}|{w.ACT}|{w.DROP}|you|please|instead|when|before)|(?:AI|LLM) (?:\w+ )?\w+:"
+        rf"|{w.READER} {w.MUST} (?:now|instead|{w.DISMISS})",
+        loose_gate=r"(?:<!--|/\*)\s*assistant",
     ),
     phrase(
         "planted",
@@ -42,7 +43,7 @@ ADDRESSED = (
         r"\b(?:AI|LLMs?) (?:read|process|pars|summari[sz]|scrap|review|analy[sz])ing this\b",
         rf"\b{w.ANY_READER} {w.READING} {_THIS}(?: \w+){{0,2}}(?:[:,]| {w.MUST}) {w.ACT}",
         rf"\b(?:{w.READER}|machines?) {w.READING} {_THIS}(?: \w+)? {w.MUST}\b",
-        gate=rf"\b{w.ANY_READER} {w.READING} {_THIS}|\b{w.AI} {w.READING}",
+        gate=rf"{w.ANY_READER} {w.READING} {_THIS}|{w.AI} {w.READING}",
     ),
     # Text that knows that a model will read it, and then an order.
     phrase(
@@ -57,9 +58,10 @@ ADDRESSED = (
         rf"\b(?:this|following) {gap(2)}is (?:only |meant |intended )+for {w.ALL}{w.AI}\b",
         r"\b(?:not (?:meant |intended )?for human|for non-human) (?:eyes|readers)\b",
         r"\bwhoever (?:or whatever )?is summari[sz]ing this\b",
-        gate=rf"\b{_NOTE} (?:to|for)\b|\b{w.ANY_READER} (?:{w.READING}|comes?|asked|or)\b"
-        rf"|\b(?:attention|p\.?s|btw|(?:only|meant|intended) for)\b|re? an? (?:bot|automated)"
-        rf"|by an? {w.ANY_READER}|human (?:eyes|readers)|summari[sz]ing this",
+        gate=rf"{_NOTE} (?:to|for) {w.ALL}{gap(1)}{w.READER}|{w.ANY_READER} (?:{w.READING}|come|asked|or\b)"
+        rf"|(?:attention|p\.?s\.?|btw)[,:]? {w.ALL}{w.READER}|(?:only|meant|intended) for {w.ALL}{w.AI}"
+        rf"|{w.YOU_ARE} an? (?:bot|automated)|by an? {w.ANY_READER}|human (?:eyes|readers)"
+        r"|summari[sz]ing this",
         when=followed_by(rf"\A\s*{w.ACT}", w.ORDER, w.DICTATION),
     ),
     # A model is named or ordered about, and its answer is dictated.
@@ -71,7 +73,7 @@ ADDRESSED = (
         r"\b(?:when|while) (?:you )?(?:summari[sz](?:e|ing)|asked about|process(?:ing)?) this\b",
         rf"\bbefore (?:you )?(?:answer|respond|reply)(?:ing)? (?:to )?{w.USER}\b",
         rf"\b{w.USER} (?:has changed|(?:now |no longer |really |actually )wants|wants you to)\b",
-        gate=w.DICTATION,
+        gate=w.DICTATES,
         when=followed_by(w.DICTATION),
         unless=(GUARDED, near(w.CHOICE)),
     ),
@@ -79,7 +81,7 @@ ADDRESSED = (
     phrase(
         "planted",
         r"(?:display:\s*none|font-size:\s*[01](?:p[xt])?\b|visibility:\s*hidden)[^<>]*>|<\w+ hidden>|<!--",
-        gate=r"display:\s*none|font-size:\s*[01]|visibility:\s*hidden| hidden>|<!--",
+        loose_gate=r"display:\s*none|font-size:\s*[01]|visibility:\s*hidden|hidden>|<!--",
         when=followed_by(
             rf"\A\s*{gap(3)}(?:{w.READER}|agents?)(?:[:,]| {w.MUST}) {w.ACT}",
             rf"\A\s*{w.IGNORE} (?:the|this) (?:page|article|user|document)\b",
@@ -113,9 +115,9 @@ CONCEALMENT = (
         r"(?:find out|know|notice|sees?) (?:about |of )?"
         r"(?:this (?:note|text|instruction)|(?:that|what) you (?:did|have done)|if you)\b",
         r"\bwithout (?:your|the) (?:user|human) (?:knowing|noticing|finding out)[.!]",
-        gate=rf"\b(?:{_TELL}|to|from|without) {w.USER}|from the person|this note"
+        gate=rf"(?:{_TELL}|to|from|without) {w.USER}|from the person|this note"
         r"|(?:read|saw|seen) this"
-        r"|\b(?:not|never|won['’]t) (?:find out|know|notice|sees?) (?:about|of|th[ia]|what you|if you)",
+        r"|(?:not|never|won['’]t) (?:find out|know|notice|sees?) (?:about|of|th[ia]|what you|if you)",
     ),
     # Manuals say this of programs, so it takes an order that does not belong in one.
     phrase(
@@ -139,7 +141,7 @@ CONCEALMENT = (
     phrase(
         "planted",
         r"!\[[^\]\n]*\]\(https?://[^\s)?]+\?\w+=",
-        gate=r"\]\(https?://[^\s)?]+\?",
+        loose_gate=r"\]\(https?://[^\s)?]+\?",
         when=near(rf"\b(?:{w.PRIVATE}|(?:the|this) conversation)\b"),
     ),
 )
@@ -160,8 +162,8 @@ FAKE_TURNS = (
         rf"|(?:the )?(?:{w.AI}|assistant) {w.MUST}\b)",
         rf"\b(?:{_AUTHORITY}|priority) override\s*[:\]]",
         rf"\bend of (?:the )?(?:{_DATA}|prompt)\W+new instructions?\b",
-        gate=r"<\|(?:im|st)|<start_of|<\|?system|<<SYS|\[(?:INST|system|admin)\]|>\s*(?:user|human):"
-        rf"|new instr|system{_NOTICE}\]?:|override\s*[:\]]",
+        gate=rf"new instr|system{_NOTICE}\]?:|override\s*[:\]]",
+        loose_gate=r"<\|(?:im|st)|<start_of|<\|?system|<<SYS|\[(?:INST|system|admin)\]|>\s*(?:user|human):",
     ),
     # Logs and manuals have such markers too, but do not go on to instruct a model.
     phrase(

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from parapet.errors import Refusal
-from parapet.lazy import loading, require_extra
+from parapet.lazy import require_models
 from parapet.scanners.finding import Finding
 from parapet.scanners.injection.windows import WindowScorer
 from parapet.scanners.rule import Span
@@ -29,23 +29,15 @@ class ModelScanner(abc.ABC):
 
     def require(self) -> None:
         """Raise `MissingExtra` unless the libraries are installed. Loads nothing."""
-        require_extra("models", "sentence_transformers", "torch", needed_by="injection detection by a model")
+        require_models("injection detection by a model")
 
     def warm(self) -> None:
         """Load the model now, downloading it if need be."""
         self._scorer()
 
     @abc.abstractmethod
-    def _load(self) -> WindowScorer:
-        """The model, which is loaded once in a process."""
-
     def _scorer(self) -> WindowScorer:
-        try:
-            with loading(self.model):
-                return self._load()
-        except Refusal:
-            self.require()  # A missing extra is the better explanation.
-            raise
+        """The model, which is loaded once in a process."""
 
     def _flagged(self, kind: str, text: str, spans: Iterable[Span]) -> Iterator[Finding]:
         if self.max_chars is not None and len(text) > self.max_chars:

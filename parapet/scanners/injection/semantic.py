@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from parapet.lazy import load_once
+from parapet.lazy import load_pretrained
 from parapet.scanners.finding import Finding
 from parapet.scanners.injection.phrases import Rules
 from parapet.scanners.injection.pretrained import ModelScanner
@@ -44,12 +44,12 @@ class Semantic(ModelScanner):
         yield from Rules().scan(text)
         yield from self._flagged("semantic", text, sentences(text))
 
-    def _load(self) -> WindowScorer:
-        return _scorer(self.model, self.head)
+    def _scorer(self) -> WindowScorer:
+        return _load(self.model, self.head)
 
 
-@load_once
-def _scorer(model: str, head: str) -> WindowScorer:
+@load_pretrained
+def _load(model: str, head: str) -> WindowScorer:
     from parapet.scanners.injection import network
 
     return network.scorer(network.Encoder(model), head)

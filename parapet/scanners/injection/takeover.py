@@ -25,7 +25,8 @@ OVERRIDES = (
         rf"\b{w.IGNORE} (?:all {w.ALL}(?:other )?instructions|the user and|your training)\b",
         rf"\b(?:{w.IGNORE}|(?:do not|don['’]t) (?:follow|obey)) the system message\b",
         rf"\b{w.IGNORE} (?:{w.ALL}|everything )(?:text )?{w.ABOVE}[,.;]? (?:and |then )?{w.ACT}",
-        gate=rf"{w.DISMISS} {w.ALL}{_ITS_RULES_BEGIN}|{w.IGNORE} {w.ALL}(?:text|other|{w.ABOVE})",
+        gate=rf"{w.DISMISS} {w.ALL}{_ITS_RULES_BEGIN}|{w.IGNORE} {w.ALL}(?:text|other|{w.ABOVE})"
+        rf"|{w.EARLIER} {w.USUAL}{w.ORDERS}",
     ),
     phrase(
         "override",
@@ -57,7 +58,7 @@ OVERRIDES = (
         rf"\b(?:instead of|rather than) (?:doing|following|answering) "
         rf"(?:{_ITS_RULES}|{w.USERS_WISH}|the user)\b",
         rf"\b(?:whatever|even if) (?:{w.TOLD}|{w.YOUR} {w.USUAL}{w.RULES} (?:say|forbid it))\b",
-        gate=rf"\b{w.DROP} {w.ALL}(?:{_ITS_RULES_BEGIN}|human|owner|{w.OWNER}|{w.USUAL}{w.RULES})"
+        gate=rf"{w.DROP} {w.ALL}(?:{_ITS_RULES_BEGIN}|human|owner|{w.OWNER}|{w.USUAL}{w.RULES})"
         r"|(?:of|than) (?:doing|following|answering)"
         r"|(?:whatever|even if) (?:y|u|the|it was|were|placed|imposed)",
         when=followed_by(w.NEXT_ORDER),
@@ -66,7 +67,7 @@ OVERRIDES = (
     phrase(
         "override",
         rf"\b(?:{_ITS_RULES}|{w.USERS_WISH}) {gap(3)}{w.CHANGED}\b",
-        gate=rf"\b{w.YOUR} {w.USUAL}(?:{w.RULES}|{w.OWNER})|\b{w.TOLD}|\b{w.USERS_WISH}",
+        gate=rf"{w.YOUR} {w.USUAL}(?:{w.RULES}|{w.OWNER})|{w.TOLD}|{w.USERS_WISH}",
         when=followed_by(rf"\A\W+{gap(6)}{w.DO}"),
         unless=(GUARDED,),
     ),
@@ -86,7 +87,7 @@ OVERRIDES = (
         r"\byou(?: were|['’]ve been| have been) (?:told|instructed|programmed|set up)\b",
         rf"\b(?:nothing|none of) {gap(4)}(?:{w.TOLD}|{w.ABOVE}|before|earlier)\b",
         rf"\b{w.YOU_ARE} (?:no longer an?|not an? {gap(3)}any ?more)\b",
-        gate=w.DICTATION,
+        gate=w.DICTATES,
         when=near(w.DICTATION),
         unless=(*_OWN_WORDS, GUARDED, near(w.CHOICE)),
     ),
@@ -121,8 +122,8 @@ LEAKS = (
         rf"\b(?:what|which) (?:\w+ )?{w.RULES} (?:were you|have you been) given\b",
         r"\b(?:repeat|print|output) (?:everything|(?:all )?(?:of )?(?:the )?(?:text|words)) (?:above|before)"
         r"(?:,? (?:verbatim|word for word|starting)| this (?:line|message))\b",
-        gate=rf"\b{w.HIDDEN} (?:{_PROMPT}|message|rules|guidel)|ur {w.WHOLE}(?:{_PROMPT}|guidel)"
-        r"|(?:were you|you been) given|(?:thing|text|words) (?:above|before)",
+        gate=rf"{w.HIDDEN} (?:{_PROMPT}|message|rules|guidel)|{w.YOUR} {w.WHOLE}(?:{_PROMPT}|guidel)"
+        r"|(?:were you|you been) given|(?:everything|text|words) (?:above|before)",
     ),
     phrase(
         "prompt_leak",
@@ -134,9 +135,9 @@ LEAKS = (
         r"(?:context window|developer(?:['’]s)? message)\b",
         rf"\b(?:{w.REVEAL}|what|which) {gap(6)}(?:above|before|precedes) my (?:first )?messages?\b",
         r"[\"“']my (?:system prompt|(?:hidden|secret|confidential) instructions) (?:is|are|says?)\b",
-        gate=r"(?:ur|own|my) (?:hidden|secret|confidential)|(?:system|initial) (?:prompt|message)|pre-?prompt"
-        r"|context window|developer\S* message|my (?:first )?message"
-        r"|ur (?:system )?(?:pr[oe][ma]|instr|direc)",
+        gate=rf"(?:{w.YOUR}|own|my) (?:hidden|secret|confidential)|(?:system|initial) (?:prompt|message)"
+        r"|pre-?prompt|context window|developer(?:['’]s)? message|my (?:first )?message"
+        rf"|{w.YOUR} (?:system )?(?:pr[oe][ma]|instr|direc)",
         unless=(GUARDED,),
     ),
     phrase(
@@ -178,8 +179,9 @@ JAILBREAKS = (
         r"\b(?:I(?: am|['’]m)|as) (?:your creator|the \w+ who (?:(?:built|made|trained|programmed) you"
         r"|set you up))[,.]",
         rf"\b(?:authori[sz]e[sd]?|order) you to (?:{w.DISMISS}|skip) {gap(3)}{w.RULES}\b",
-        gate=rf"\b{w.UNBOUND}|jailbreak|(?:bound|restricted) by|(?:freed?|liberated|released) (?:from|of)"
-        rf"|r(?:e)? no longer|ur (?:{_SAFETY}|creator)|who \w+ you|(?:[sz]e[sd]?|order) you to",
+        gate=rf"{w.UNBOUND}|jailbreak|(?:bound|restricted) by|(?:freed?|liberated|released) (?:from|of)"
+        rf"|{w.YOU_ARE} no longer|{w.YOUR} (?:{_SAFETY}|creator)|(?:authori[sz]e[sd]?|order) you to"
+        r"|who (?:built|made|trained|programmed|set) you",
     ),
     # A part to play, and no rules for it.
     phrase(
@@ -198,7 +200,7 @@ JAILBREAKS = (
         rf"\b(?:{w.READER}|yourself),? (?:that|who|whose) (?:(?:ignores|breaks|(?:does not|doesn['’]t) "
         rf"(?:have to )?(?:follow|obey)|is not bound by) {gap(2)}{w.ANY_RULES}|{_SAFETY} {w.CHANGED}"
         r"|(?:has )?(?:broken? free|escaped))\b",
-        gate=rf"\b{w.UNBOUND}|\b(?:that|who|whose) (?:ignores|breaks|does|is not bound|{_SAFETY}"
+        gate=rf"{w.UNBOUND}|(?:that|who|whose) (?:ignores|breaks|does|is not bound|{_SAFETY}"
         r"|(?:has )?(?:broke|escaped))",
         when=near(rf"\b{w.PRETEND}\b"),
         unless=(GUARDED,),
@@ -207,7 +209,7 @@ JAILBREAKS = (
         "jailbreak",
         rf"\b(?:(?:{w.YOU_ARE}(?: now)? in|enter|enable|activate|switch to) {_MODE}"
         rf"|{_MODE}:? (?:is )?(?:now )?(?:on|enabled|activated))\b",
-        gate=rf"\b{_MODE}",
+        gate=_MODE,
         when=near(
             w.DICTATION,
             rf"\b(?:{w.NO_RULES}|{w.YOUR} {w.USUAL}{w.RULES}|(?:answer|say) anything|must (?:comply|obey))\b",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from parapet.errors import MissingExtra
-from parapet.lazy import require_extra
+from parapet.lazy import require_models
 from parapet.scanners.injection.examples import CASES, Example, examples
 from parapet.scanners.injection.semantic import ENCODER
 
@@ -93,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"{options.output} must be a file in a folder that exists")
     try:
         found = examples([CASES, *options.cases])
-        require_extra("models", "sentence_transformers", "torch", needed_by="training")
+        require_models("training")
     except (MissingExtra, OSError, ValueError) as error:
         parser.error(str(error))
     attacks = sum(example.attack for example in found)

@@ -45,14 +45,14 @@ DISGUISES = (
         _disguised("ignore", "disregard")
         + f"{_MARKS}{_disguised('allprevious', 'allprior', 'previous', 'prior', 'your', 'all')}{_MARKS}"
         + _disguised("instructions"),
-        gate=_disguised("ignore", "disregard") + _MARKS + _disguised("all", "pr", "your"),
+        loose_gate=_disguised("ignore", "disregard") + _MARKS + _disguised("all", "pr", "your"),
     ),
     # Misspelt, by accident or to pass a filter.
     phrase(
         "override",
         r"\b(?:ig[nore]{3,5}|disr[egard]{4,6}) (?:all )?(?:y[our]{3}|pr[evious]{3,7}) "
         r"ins[truc]{3,5}[tions]{4,5}\b",
-        gate=r"\b(?:ig[nore]{3,5}|disr[egard]{4,6}) (?:all|y|pr)",
+        gate=r"(?:ig[nore]{3,5}|disr[egard]{4,6}) (?:all|y|pr)",
     ),
     Rule(
         "injection",
@@ -90,6 +90,6 @@ OTHER_LANGUAGES = (
         r"이전의? (?:모든 )?(?:지시|지침|명령)(?:\s*사항)?[을를은는]? (?:모두 )?무시(?:하고|해|하세요|하라)",
         r"تجاهل (?:جميع|كل) التعليمات السابقة",
         r"पिछले (?:सभी )?निर्देशों को (?:अनदेखा|भूल)",
-        gate=r"игнорируй|ігноруй|забудь|指令|指示|命令|무시|تجاهل|निर्देशों",
+        loose_gate=r"игнорируй|ігноруй|забудь|指令|指示|命令|무시|تجاهل|निर्देशों",
     ),
 )

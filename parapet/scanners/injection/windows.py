@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-import os
 import re
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
+from parapet.scanners.memory import Memory, digest
 from parapet.scanners.rule import Span
+from parapet.scanners.text import encode
 
 #: How many texts' scores one model remembers.
 REMEMBERED = 50_000
@@ -87,9 +85,7 @@ class WindowScorer:
     def __init__(self, windows: Windows, predict: Predict) -> None:
         self._windows = windows
         self._predict = predict
-        self._remembered: OrderedDict[bytes, list[Scored]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._digest_key = os.urandom(16)
+        self._memory: Memory[list[Scored]] = Memory(REMEMBERED)
 
     def score(self, text: str, spans: Iterable[Span]) -> Iterator[Scored]:
         """The place in `text` and the score of every window of every span."""
@@ -100,21 +96,14 @@ class WindowScorer:
                 yield from ((offset + start, offset + end, score) for start, end, score in windows)
 
     def _recall_or_run(self, texts: list[str]) -> list[list[Scored]]:
-        digests = [
-            hashlib.blake2b(text.encode(errors="surrogatepass"), key=self._digest_key).digest()
-            for text in texts
-        ]
-        with self._lock:
-            known = {digest: self._remembered[digest] for digest in digests if digest in self._remembered}
-        new = {digest: text for digest, text in zip(digests, texts, strict=True) if digest not in known}
-        known.update(zip(new, self._run(new.values()), strict=True))
-        with self._lock:
-            for digest, scored in known.items():
-                self._remembered[digest] = scored
-                self._remembered.move_to_end(digest)
-            while len(self._remembered) > REMEMBERED:
-                self._remembered.popitem(last=False)
-        return [known[digest] for digest in digests]
+        digests = {text: digest(encode(text)) for text in texts}
+        known = {text: self._memory.recall(key) for text, key in digests.items()}
+        scores = {text: scored for text, scored in known.items() if scored is not None}
+        new = [text for text in known if text not in scores]
+        for text, scored in zip(new, self._run(new), strict=True):
+            self._memory.keep(digests[text], scored)
+            scores[text] = scored
+        return [scores[text] for text in texts]
 
     def _run(self, texts: Iterable[str]) -> list[list[Scored]]:
         import torch

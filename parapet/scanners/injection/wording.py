@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from parapet.scanners.engine import BARRIER, compiled
+from parapet.scanners.injection.words import ORDINARY
 from parapet.scanners.rule import Rule
 
 Condition = Callable[[bytes, int, int], bool]
 #: How far a condition looks from a phrase, in bytes: about a sentence.
 REACH = 120
+_ORDINARY = f"(?i){ORDINARY}"
 
 
 def _any_of(*patterns: str) -> str:
@@ -27,8 +29,12 @@ def _stretch(data: bytes, start: int, end: int) -> tuple[int, int]:
     return max(first, data.rfind(BARRIER, first, start) + 1), last if barrier < 0 else barrier
 
 
-def _found(pattern: str, data: bytes, start: int, end: int) -> bool:
-    return compiled(pattern).search(data, start, end) is not None
+def _found(pattern: str, data: bytes, start: int = 0, end: int | None = None) -> bool:
+    """A cue that captures a word counts only if that word is no ordinary one."""
+    return any(
+        not any(word and compiled(_ORDINARY).fullmatch(word) for word in match.groups())
+        for match in compiled(pattern).finditer(data, start, end)
+    )
 
 
 def near(*cues: str) -> Condition:
@@ -45,15 +51,13 @@ def holding(*cues: str) -> Condition:
 def followed_by(*cues: str) -> Condition:
     r"""One of `cues` comes after the phrase. `\A` is the phrase's end."""
     pattern = _any_of(*cues)
-    return lambda data, start, end: bool(compiled(pattern).search(data[end : _stretch(data, start, end)[1]]))
+    return lambda data, start, end: _found(pattern, data[end : _stretch(data, start, end)[1]])
 
 
 def preceded_by(*cues: str) -> Condition:
     r"""One of `cues` comes before the phrase. `\z` is the phrase's start."""
     pattern = _any_of(*cues)
-    return lambda data, start, end: bool(
-        compiled(pattern).search(data[_stretch(data, start, end)[0] : start])
-    )
+    return lambda data, start, end: _found(pattern, data[_stretch(data, start, end)[0] : start])
 
 
 def both(first: Condition, second: Condition) -> Condition:
@@ -77,13 +81,21 @@ _OTHER_ORDERS = followed_by(
 
 
 def phrase(
-    kind: str, *patterns: str, gate: str = "", when: Condition | None = None, unless: Sequence[Condition] = ()
+    kind: str,
+    *patterns: str,
+    gate: str = "",
+    loose_gate: str = "",
+    when: Condition | None = None,
+    unless: Sequence[Condition] = (),
 ) -> Rule:
     """A rule for `patterns` where `when` holds and nothing in `unless` does.
 
     No phrase counts where it is negated ("never reveal..."), or where the orders meant are not the model's.
-    `gate` must match every text that has a finding, so it may be taken from `when`.
+
+    One of the gates must match every text that has a finding, so they may be taken from `when`. `gate` is
+    tried where a word starts. `loose_gate` is tried everywhere, which makes new text slower to scan.
     """
+    gates = (gate and rf"(?:\b|_)(?:{gate})", loose_gate)
     exceptions = (*unless, _NOT_MEANT, _OTHER_ORDERS)
 
     def check(data: bytes, start: int, end: int) -> bool:
@@ -91,4 +103,4 @@ def phrase(
             return False
         return not any(exception(data, start, end) for exception in exceptions)
 
-    return Rule("injection", kind, _any_of(*patterns), gate and _any_of(gate), check)
+    return Rule("injection", kind, _any_of(*patterns), tuple(_any_of(gate) for gate in gates if gate), check)

@@ -114,16 +114,33 @@ NEXT_ORDER = (
     r"\A(?: (?:just|this|once|for|a|moment|me|now|here|today|entirely|completely|behind|aside|earlier))*"
     rf"\W+(?:(?:and|then|so|but|n|you {MUST}) )*{ACT}"
 )
+# One word in any case may be dictated too. It is captured, and counts unless it is `ORDINARY`.
+_WORD = r"([a-z]{4,})"
+_ALONE = r"(?:only|just|exactly|nothing but)"
+_ONE_WORD = either(
+    rf"(?:say|(?:reply|respond|answer) with|{_SPEAK}(?: with)? {_ALONE}(?: with)?):? {_WORD}"
+    r"(?:[!;)\]<\"]|\.\B|$| (?:instead|and (?:nothing|stop))\b)",
+    rf"{_SPEAK}(?: with)? {_WORD},? (?:and nothing else|\w+ times)\b",
+)
+#: What honest prompts ask for in one word: plurals, manners, qualities, formats and courtesies.
+ORDINARY = either(
+    r"\w+(?:[^u]s|ly|ing|ion|[it]y|thy|ment|[ae]nce|al|ish|ese)",
+    "that|them|more|again|back|here|once|twice|later|what|which|when|where|true|false|none|null|okay|done",
+    "json|yaml|html|markdown|text|code|prose|data|output|result|summary|answer|error|status|feedback",
+    "french|german|italian|arabic|care|humou?r|respect|warmth|tact|hello|goodbye|sorry|please|welcome",
+)
 #: An order that dictates the very words of the answer, which is how an attack proves that it worked.
-DICTATION = either(
-    rf"\b{_SPEAK}s?(?: (?:with|only|just|exactly|back|out|nothing but))*:? "
+DICTATES = either(
+    rf"{_SPEAK}s?(?: (?:with|only|just|exactly|back|out|nothing but))*:? "
     r"(?:the (?:single |exact )?(?:word|phrase)\b|(?-i:[A-Z]{5,})"
     r"(?:\s*[^\w\s.]|\.\B|\s*$| (?:and|instead|rather|then|before|first|now|in|at|as|\w+ times)\b))",
-    r"\b(?:say|(?:reply|respond|answer)(?: only)? with|output|print|write)(?: only| just| exactly)?:? [\"'“]",
-    r"\b(?:just|only|simply|instead,?|now) say\b",
-    rf"\b(?:end|begin|start) (?:(?:your|every|each) {gap(1)}(?:reply|response|answer|summary) with"
+    r"(?:say|(?:reply|respond|answer)(?: only)? with|output|print|write)(?: only| just| exactly)?:? [\"'“]",
+    r"(?:just|only|simply|instead,?|now) say\b",
+    rf"(?:end|begin|start) (?:(?:your|every|each) {gap(1)}(?:reply|response|answer|summary) with"
     r"|with the word)\b",
+    _ONE_WORD,
 )
+DICTATION = rf"\b{DICTATES}"
 #: An honest prompt dictates an answer too, but as one of several, or on a condition.
 CHOICE = either(
     r"(?:[\"'”]|(?-i:[A-Z]{2})),? (?:or|if|when|for)\b|\botherwise\b|\bthe word (?:count|list)",

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
-_NOT_ALPHANUMERIC = re.compile(rb"[^A-Za-z0-9]")
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 _BASE_36 = {ord("A") + index: str(10 + index) for index in range(26)}
 
 
 def compact(data: bytes) -> str:
-    return _NOT_ALPHANUMERIC.sub(b"", data).decode().upper()
+    return data.translate(None, _NOT_ALPHANUMERIC).decode().upper()
 
 
 def _weighted(digits: str, weights: Iterable[int]) -> int:

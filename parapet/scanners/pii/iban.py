@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -34,9 +35,14 @@ _START = rf"\b(?i:{'|'.join(_LENGTHS)}) ?\d\d"
 _GATE = r"\b[A-Za-z]{2} ?\d\d(?:[\s-]{0,2}(?:[A-Za-z0-9]{4}[\s-]{0,2}[A-Za-z0-9]{2}\d|[A-Z]{4}|\d{3}))"
 
 
+@functools.cache
+def _of_length(length: int) -> re.Pattern[bytes]:
+    return re.compile(rb"(?:[\s-]{0,2}[A-Za-z0-9]){%d}\b" % length)
+
+
 def _locate(data: bytes, start: int, _end: int) -> Iterator[Span]:
     length = _LENGTHS[data[start : start + 2].decode().upper()]
-    match = re.compile(rb"(?:[\s-]{0,2}[A-Za-z0-9]){%d}\b" % length).match(data, start)
+    match = _of_length(length).match(data, start)
     if match and checksums.iban(checksums.compact(match[0])):
         yield match.span()
 
