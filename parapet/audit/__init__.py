@@ -39,7 +39,7 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
     if "timestamp" not in line:
         line["timestamp"] = stamp()[1]
     try:  # Not stdout, which may be an MCP server's wire.
-        sys.stderr.write(_to_json()(line, ensure_ascii=True).decode() + "\n")
+        sys.stderr.write(encoder()(line, ensure_ascii=True).decode() + "\n")
     except Exception:  # noqa: BLE001 - there is nowhere left to report to
         return
 
@@ -56,8 +56,9 @@ def _logger(structlog: Any) -> Any:
 
 
 @functools.cache
-def _to_json() -> Callable[..., bytes]:
-    from pydantic_core import to_json  # Several times as fast as `json`.
+def encoder() -> Callable[..., bytes]:
+    """Several times as fast as `json`, but slow to import, so a governor asks for it before any call."""
+    from pydantic_core import to_json
 
     return to_json
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from cedarpy import pst
 
 from parapet.policy import exact
-from parapet.policy.analysis import Place, analyse
+from parapet.policy.analysis import analyse
 from parapet.policy.entities import Entities
+from parapet.policy.place import Place
 from parapet.policy.rule import Rule
 from parapet.policy.vocabulary import Path
 

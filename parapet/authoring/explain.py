@@ -11,10 +11,10 @@ from parapet.authoring.rehearsal import Rehearsal
 from parapet.authoring.scenario import Scenario
 from parapet.governor.call import Call
 from parapet.policy.load import Policies
-from parapet.policy.plan import Target
 from parapet.policy.reading import UnfitValue
 from parapet.policy.rule import Rule
 from parapet.policy.slice import Slice
+from parapet.policy.target import Target
 from parapet.policy.vocabulary import GATES, RESULT
 from parapet.principal import Principal
 
@@ -45,7 +45,7 @@ def explain_call(rehearsal: Rehearsal, scenario: Scenario) -> Explanation:
     call, verdict, decision = rehearsal.run(scenario)
     policies, principal = rehearsal.policies, scenario.principal.principal()
     plan = policies.planner.plan(call.gate, call.resource, principal)
-    applied = {*plan.slice.uses, *(shadow.trial for shadow in plan.shadows if shadow.trial)}
+    applied = {*plan.slice.uses, *(plan.shadows.rules if plan.shadows else ())}
     changes, deciding = call.audit.get("shadow", {}), {*verdict.rules, *verdict.failed}
     entries = []
     for rule in sorted(applied, key=lambda rule: rule.position):

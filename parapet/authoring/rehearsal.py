@@ -22,7 +22,7 @@ from parapet.governor.reviews import approval_call
 from parapet.governor.tally import amount_of
 from parapet.policy.folder import read_folder
 from parapet.policy.load import Backends, load
-from parapet.policy.slice import Verdict
+from parapet.policy.verdict import Verdict
 from parapet.policy.verify import known_names
 from parapet.policy.vocabulary import RESULT, TOOL, Resource, suggest
 from parapet.principal import Principal

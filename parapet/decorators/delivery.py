@@ -98,7 +98,7 @@ class Delivery:
 
     def _closing(self, result: Any) -> Call:
         opening, session = self._opening, self._session
-        principal = opening.principal if opening else session and session.principal
+        principal = session.principal if session else None
         call = Call(RESULT if opening else ANSWER, self._guard.resource, session, principal, result)
         call.refusal = result.refusal if isinstance(result, Held) else self._refusal
         if opening:

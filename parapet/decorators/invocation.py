@@ -34,16 +34,15 @@ class _Unnamed(dict[str, Any]):
 class Invocation:
     """Made where the function is called, so it belongs to that block wherever it goes on to run."""
 
-    opening: Call | None = None
-    """The passage through the gate before the function. An answer has none."""
-    refusal: Refusal | None = None
-
     def __init__(
         self, guard: Guard, function: Callable[..., Any], receiver: Args, args: Args, kwargs: Kwargs
     ) -> None:
         self.guard, self.function = guard, function
         self.receiver, self.args, self.kwargs = receiver, args, kwargs
         self.session = current.get()
+        self.opening: Call | None = None
+        """The passage through the gate before the function. An answer has none."""
+        self.refusal: Refusal | None = None
         try:
             self.arguments = guard.binder.bind(receiver + args, kwargs)
         except Refusal as refusal:
@@ -105,9 +104,9 @@ class Invocation:
         elif guard.unscanned:
             scanned = {name: value for name, value in visible.items() if name not in guard.unscanned}
         self.scanned = scanned
-        call = self.opening = Call(gate, guard.resource, session, session and session.principal, scanned)
-        if self.refusal:
-            call.refusal = self.refusal
+        principal = session.principal if session else None
+        call = self.opening = Call(gate, guard.resource, session, principal, scanned)
+        call.refusal = self.refusal
         if gate is TOOL:
             call.args = _Unnamed(visible) if guard.binder.names_nothing and self.args else visible
             if session and session._history:

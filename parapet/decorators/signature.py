@@ -33,8 +33,9 @@ class Binder:
 
     def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         """Every argument by name, with `**kwargs` flattened."""
-        given = dict(zip(self._positional, args, strict=False), **kwargs) if args else {**kwargs}
-        bound = self._defaults | given if self._defaults else given
+        # The lengths are compared below, and strict= would double the cost of this line.
+        given = dict(zip(self._positional, args), **kwargs) if args else kwargs  # noqa: B905
+        bound = self._defaults | given
         if (
             len(given) == len(args) + len(kwargs)
             and len(bound) == len(self.names)

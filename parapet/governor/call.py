@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from parapet.payload.text import Text
     from parapet.policy.load import Policies
     from parapet.policy.plan import Plan
-    from parapet.policy.slice import Verdict
+    from parapet.policy.verdict import Verdict
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -26,31 +26,19 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 class Call:
     """What a surface hands to the gate, and what the gate learns about it. It holds content: never log it."""
 
-    # Set by the surface where they apply.
-    args: Mapping[str, Any] = _NOTHING
-    """A tool's arguments, as policies see them."""
+    # Seldom set. What most calls read is set in `__init__`, where Python finds it sooner.
     unscanned: Mapping[str, Any] = _NOTHING
     """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
     facts: ToolFacts | None = None
     sources: Sequence[Any] = ()
     """An answer's sources, beside the block's."""
     model: Any = None
-    requester: Principal | None = None
-    refusal: Refusal | None = None
-    """A fault that the surface met before the gate."""
     can_alter = True
     """False for a surface that cannot hand altered text back."""
     raises = True
-    reports_return = False
-    """True for a surface that tells the gate when the tool has returned."""
-
-    # Set by the gate.
     is_preview = False
-    policies: Policies | None = None
-    plan: Plan | None = None
     text: Text | None = None
     prose: str | None = None
-    evaluation_ms = 0.0
 
     def __init__(
         self,
@@ -64,6 +52,20 @@ class Call:
         self.session, self.principal = session, principal
         self.payload = payload
         """What crosses the gate. Afterwards, what may cross: altered, and with used-up iterators replaced."""
+
+        # Set by the surface where they apply.
+        self.args: Mapping[str, Any] = _NOTHING
+        """A tool's arguments, as policies see them."""
+        self.requester: Principal | None = None
+        self.refusal: Refusal | None = None
+        """A fault that the surface met before the gate."""
+        self.reports_return = False
+        """True for a surface that tells the gate when the tool has returned."""
+
+        # Set by the gate.
+        self.policies: Policies | None = None
+        self.plan: Plan | None = None
+        self.evaluation_ms = 0.0
         self.context: dict[str, Any] = {}
         """The values of the context keys that have been gathered.
 

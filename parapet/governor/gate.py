@@ -10,7 +10,7 @@ from typing import Any
 from parapet import audit
 from parapet.decision import Decision, Snapshot
 from parapet.errors import GovernanceReviewRequired, Refusal
-from parapet.governor import workers
+from parapet.governor import shadows, workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
@@ -19,7 +19,7 @@ from parapet.governor.passage import Ledger, Passage, is_recorded
 from parapet.governor.storage import Storage
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
-from parapet.policy.slice import Verdict
+from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL
 from parapet.principal import Principal
 
@@ -29,6 +29,9 @@ Sink = Callable[[dict[str, Any]], object]
 NO_GOVERNOR = "no policies are configured: call parapet.configure() first"
 NO_PRINCIPAL = "no principal: open governance(), and carry it into a thread with session.bind()"
 TOO_OLD = "the policies are too old: the control plane has not confirmed them within max_age, or they expired"
+
+_FEW_POLICIES = 50
+"""Handing Cedar this many takes a few milliseconds, once. More are handed over off the event loop."""
 
 
 class Gatekeeper:
@@ -113,12 +116,20 @@ class Gatekeeper:
         return policies, plan, call.principal
 
     async def _is_slow(self, call: Call) -> bool:
+        """Do what can be awaited, and say whether the rest must leave the event loop."""
         try:
+            policies, principal = self.policies, call.principal
+            if policies and principal and len(policies.rules) > _FEW_POLICIES:
+                call.policies = policies
+                if not policies.planner.is_ready(call.gate, call.resource, principal):
+                    await workers.gates.run_async(lambda: self._plan(call)[1].slice.build())
             policies, plan, principal = self._plan(call)
-            waits = self.ledger.is_slow(call, policies, plan, principal)
+            waits = is_recorded(call, policies, plan) and self.ledger.is_slow(call, policies, plan, principal)
         except Exception:  # noqa: BLE001 - judging meets the same fault, and denies
             return False
-        return await self.gatherer.is_slow(call, policies, plan.all_keys) or plan.alters or waits
+        if plan.alters or (plan.shadows and plan.size > _FEW_POLICIES):
+            waits = True
+        return await self.gatherer.is_slow(call, policies, plan.all_keys) or waits
 
     async def _judge_async(self, call: Call) -> Verdict:
         if not await self._is_slow(call):
@@ -169,23 +180,11 @@ class Gatekeeper:
         return verdict
 
     def _try_shadows(self, call: Call, enforced: Verdict) -> None:
-        """Note what each shadow policy would have changed, were it enforced."""
         policies, plan, principal = self._plan(call)
-        changes = {}
-        can_alter, call.can_alter = call.can_alter, False  # A shadow must not use an iterator up.
-        for shadow in plan.shadows:
-            try:
-                self.gatherer.gather(call, policies, shadow.keys)
-                verdict = shadow.decide(principal, call.context, call.requester)
-            except Exception as error:  # noqa: BLE001 - a shadow policy's fault changes no outcome
-                verdict = _failure(error)
-            if shadow.trial and verdict.effect != enforced.effect:
-                changes[shadow.trial.label] = verdict.effect
-            elif shadow.trial and set(verdict.transforms) != set(enforced.transforms):
-                changes[shadow.trial.label] = "alter"
-        call.can_alter = can_alter
-        if changes:
-            call.audit["shadow"] = changes
+        if plan.shadows:
+            tried = shadows.try_shadows(plan.shadows, call, policies, principal, self.gatherer)
+            if changes := shadows.changes(tried, enforced):
+                call.audit["shadow"] = changes
 
     def _conclude(self, call: Call, verdict: Verdict) -> Verdict:
         self._report(call, verdict)

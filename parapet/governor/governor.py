@@ -124,6 +124,7 @@ class Governor:
         self.reviews = Reviews(self._keeper)
         self._reloading = ForkSafeLock()
         self._watcher: Watcher | None = None
+        audit.encoder()
         self._begin()
 
     @classmethod

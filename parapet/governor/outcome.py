@@ -8,7 +8,7 @@ from parapet import audit
 from parapet.decision import Decision, audit_record, content_free
 from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.governor.call import Call
-from parapet.policy.slice import Verdict
+from parapet.policy.verdict import Verdict
 from parapet.principal import show_uid
 
 

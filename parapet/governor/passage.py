@@ -16,7 +16,7 @@ from parapet.governor.tally import Tally, tallies
 from parapet.governor.workers import guarded
 from parapet.policy.load import Policies
 from parapet.policy.plan import Plan
-from parapet.policy.slice import Verdict
+from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import RECORDED_KEYS
 from parapet.principal import Principal
 from parapet.session.history import NO_HISTORY, Past
@@ -42,9 +42,7 @@ class Ledger:
         self.session_ttl = None if session_ttl is None else seconds(session_ttl, "session_ttl")
 
     def is_slow(self, call: Call, policies: Policies, plan: Plan, principal: Principal) -> bool:
-        """Whether the call may wait for the store, or for another call that does."""
-        if not is_recorded(call, policies, plan):
-            return False
+        """Whether a recorded call may wait for the store, or for another call that does."""
         both = tallies(call, policies, plan, principal, self)
         return any(each.uses_store or each.reads_history for each in both)
 

@@ -38,7 +38,9 @@ class Reviews:
         who = as_principal(by)
         waiting = self._ask(lambda store: store.pending(who.tenant))
         judge = self._keeper.judge
-        reviews = [review for review in waiting if judge(approval_call(review, who, "list")).effect == "allow"]
+        reviews = [
+            review for review in waiting if judge(approval_call(review, who, "list")).effect == "allow"
+        ]
         audit.log("info", "review", {"step": "listed", "by": who.uid, "count": len(reviews)})
         return reviews
 

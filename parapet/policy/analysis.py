@@ -4,37 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
 from cedarpy import pst
 
 from parapet.policy import exact
 from parapet.policy.entities import Entities
 from parapet.policy.nesting import MAX_DEPTH, TOO_DEEP, TOO_DEEP_HINT
-from parapet.policy.terms import CONSTRUCTORS, Data, Party, RecordOf, SetOf, Term, Value
+from parapet.policy.operands import Operands
+from parapet.policy.place import Place
+from parapet.policy.terms import CONSTRUCTORS, Data, Party, RecordOf, SetOf, Terms, Value
 from parapet.policy.uses import How, Uses, uid_of
 from parapet.policy.vocabulary import (
     BOOL,
     DATETIME,
     DECIMAL,
     DURATION,
-    EACH,
     ENTITY,
     ENTITY_TYPES,
     IP,
     NUMBER,
-    PRINCIPAL_ATTRIBUTES,
-    RECORD,
-    RESOURCE_TYPES,
-    SET,
     STRING,
-    Gate,
     suggest,
 )
-from parapet.principal import Uid
-
-Terms = list[Term]
-"""Everything that an expression may come to: `if` gives it more than one term."""
 
 # Cedar's other functions: the types of their operands, then of their result.
 _FUNCTIONS = {
@@ -53,24 +45,9 @@ _FUNCTIONS = {
     "has_tag": (ENTITY, STRING, BOOL),
     "get_tag": (ENTITY, STRING, ENTITY),
 }
-_PARTY_TYPES = {
-    "principal": ("User",),
-    "requester": ("User",),
-    "action": ("Action",),
-    "resource": RESOURCE_TYPES,
-}
 _WILDCARD = "\ud800"  # No Cedar string holds a surrogate.
 _CONTEXT = Data(("context",))
 _SETTLED = {truth: Value(BOOL, ("settled", truth)) for truth in (True, False)}
-
-
-class Place(NamedTuple):
-    """Where a policy is applied, as far as that is known. Branches that the place rules out are skipped."""
-
-    gate: Gate | None = None
-    resource: Uid | None = None
-    containers: frozenset[Uid] = frozenset()
-    """All that the resource is `in`."""
 
 
 def analyse(policy: pst.Template, entities: Entities, place: Place) -> Uses:
@@ -98,6 +75,7 @@ class _Walk:
     def __init__(self, entities: Entities, place: Place, depth: int) -> None:
         self.entities, self.place, self.depth = entities, place, depth - 1
         self.uses = Uses()
+        self.operands = Operands(self.uses, entities)
 
     def condition(self, expr: pst.Expr) -> bool | None:
         terms = self.typed(expr, BOOL)
@@ -119,7 +97,7 @@ class _Walk:
     def _terms(self, expr: pst.Expr) -> Terms:
         match expr:
             case pst.GetAttr(base, name):
-                return self.attribute(self.terms(base), name)
+                return self.operands.attribute(self.terms(base), name)
             case pst.BinaryOp():
                 return self.binary(expr)
             case pst.Var(name):
@@ -154,7 +132,7 @@ class _Walk:
             case pst.UnaryOp("not", operand):
                 return _boolean(_negated(self.condition(operand)))
             case pst.UnaryOp("is_empty", operand):
-                self.elements(self.terms(operand))
+                self.operands.elements(self.terms(operand))
                 return _boolean(None)
             case pst.UnaryOp(op, operand):
                 return self.function(op, operand)
@@ -176,22 +154,25 @@ class _Walk:
             return _boolean(self.within(self.typed(expr.left, ENTITY), self.terms(expr.right)))
         if op not in exact.EQUALITIES:
             return self.function(op, expr.left, expr.right)
-        left, right = self.operands(expr)
+        left, right = self.sides(expr)
         if op == "contains":
-            self.equate(self.elements(left), right)
+            self.operands.equate(self.operands.elements(left), right)
             return _boolean(
-                self.settle(right, left, exactly=True) if isinstance(expr.left, pst.Set) else None
+                self.place.settle(right, left, self.entities, exactly=True)
+                if isinstance(expr.left, pst.Set)
+                else None
             )
         if op in ("contains_all", "contains_any"):
-            self.equate(self.elements(left), self.elements(right))
+            self.operands.compare_sets(left, right)
+            self.operands.compare_sets(right, left)
             return _boolean(None)
-        self.equate(left, right)
+        self.operands.equate(left, right)
         subject, literal = (right, left) if any(isinstance(term, Party) for term in right) else (left, right)
         is_literal = len(literal) == 1 and isinstance(literal[0], Value)
-        same = self.settle(subject, literal, exactly=True) if is_literal else None
+        same = self.place.settle(subject, literal, self.entities, exactly=True) if is_literal else None
         return _boolean(same if op == "eq" else _negated(same))
 
-    def operands(self, expr: pst.BinaryOp) -> tuple[Terms, Terms]:
+    def sides(self, expr: pst.BinaryOp) -> tuple[Terms, Terms]:
         """Both sides of a comparison, with decimal literals as numbers where the rewrite makes them so."""
         as_numbers = exact.compares_decimals(expr) and expr.op not in exact.ORDERINGS.values()
 
@@ -212,33 +193,6 @@ class _Walk:
             self.uses.classed &= not any(isinstance(term, Data) for term in terms)
         return list(self.entities.tags) if name == "get_tag" else [Value(result)]
 
-    def attribute(self, bases: Terms, name: str) -> Terms:
-        found: Terms = []
-        for base in bases:
-            match base:
-                case Data(path):
-                    self.uses.add([base], How.TYPED, RECORD)
-                    self.uses.add([child := Data((*path, name))], How.PRESENT)
-                    is_requester = child.path == ("context", "requester")
-                    self.uses.classed &= not is_requester
-                    found.append(Party("requester") if is_requester else child)
-                case RecordOf(fields):
-                    found += [term for field, term in fields if field == name]
-                case Party("principal") if name in PRINCIPAL_ATTRIBUTES:
-                    found += self.attribute([Data(("principal",))], name)
-                case Party("requester") if name in ("id", "tenant"):
-                    found.append(Value(STRING))
-                case Party() | Value() if name in self.entities.attributes:
-                    found += self.entities.attributes[name]
-                case Party() | Value():
-                    built_in = PRINCIPAL_ATTRIBUTES if base == Party("principal") else ()
-                    hint = suggest(name, [*built_in, *self.entities.attributes])
-                    if name in ("role", "roles", "group", "groups", "labels"):
-                        hint = 'test membership with `in`, as in principal in Role::"admin"'
-                    owner = base.name if isinstance(base, Party) else "the entity"
-                    self.uses.mistakes[f'{owner} has no attribute "{name}"'] = hint
-        return found
-
     def has(self, bases: Terms, names: Iterable[str]) -> bool | None:
         first, *rest = names
         gate = self.place.gate if bases == [_CONTEXT] else None
@@ -246,54 +200,11 @@ class _Walk:
         if gate and first not in gate.keys:
             return False
         for name in (first, *rest):
-            bases = self.attribute(bases, name)
+            bases = self.operands.attribute(bases, name)
         return True if gate and not rest else None
 
-    def elements(self, sets: Terms) -> Terms:
-        self.uses.add(sets, How.TYPED, SET)
-        found: Terms = [Data((*term.path, EACH)) for term in sets if isinstance(term, Data)]
-        self.uses.add(found, How.PRESENT)
-        return found + [element for term in sets if isinstance(term, SetOf) for element in term.elements]
-
-    def equate(self, lefts: Terms, rights: Terms) -> None:
-        self.compare(lefts, rights)
-        self.compare(rights, lefts)
-
-    def compare(self, ones: Terms, others: Terms) -> None:
-        """Note what being equated with `others` asks of the request's values within `ones`."""
-        for one, other in itertools.product([term for term in ones if not isinstance(term, Value)], others):
-            self.compare_one(one, other)
-
-    def compare_one(self, one: Term, other: Term) -> None:
-        match one, other:
-            case Data(), Value(kind, literal):
-                self.uses.add([one], How.TYPED, kind)
-                self.uses.add([one], How.EQUALS, None if kind == BOOL else literal)
-                self.uses.classed &= literal is not None or kind == BOOL
-            case Data(), Data(path):
-                self.uses.add([one], How.PAIRED, path)
-                self.uses.add([one], How.EQUALS)
-                self.uses.add([one], How.WHOLE)
-            case Data(), Party():
-                self.uses.add([one], How.TYPED, ENTITY)
-            case Data() | SetOf(), Data() | SetOf():
-                self.compare(self.elements([one]), self.elements([other]))
-            case (Data() | RecordOf(), RecordOf(fields)) | (RecordOf(fields), Data()):
-                self.uses.add([one], How.TYPED, RECORD)
-                self.uses.add([one], How.WHOLE)
-                self.uses.classed = False
-                for name in dict(fields):
-                    self.compare(self.attribute([one], name), self.attribute([other], name))
-            case Party(name), Value(kind, literal) if kind != ENTITY or literal:
-                if kind != ENTITY or literal[0] not in _PARTY_TYPES[name]:
-                    what = f"a {literal[0]}" if kind == ENTITY else kind
-                    hint = "use `in`" if kind == ENTITY else f'write {_PARTY_TYPES[name][0]}::"…"'
-                    self.uses.mistakes[f"{name} is never equal to {what}"] = hint
-            case Party(), _:
-                self.uses.classed = False
-
     def order(self, expr: pst.BinaryOp) -> None:
-        left, right = self.operands(expr)
+        left, right = self.sides(expr)
         decimal = expr.op.startswith("decimal")
         if not decimal and Value(DECIMAL) in left + right:
             self.uses.mistakes["<, <=, > and >= do not take a decimal"] = (
@@ -322,46 +233,15 @@ class _Walk:
         self.uses.add(listed, How.TYPED, ENTITY)
         named = listed + [term for term in members if not isinstance(term, Party)]
         self.uses.classed &= all(isinstance(term, Value) and term.literal for term in named)
-        return self.settle(members, containers, exactly=False)
+        return self.place.settle(members, containers, self.entities, exactly=False)
 
     def is_a(self, expr: pst.Is) -> bool | None:
         terms, kind = self.typed(expr.base, ENTITY), str(expr.entity_type)
         if kind not in (*ENTITY_TYPES, "Action"):
             self.uses.mistakes[f'unknown entity type "{kind}"'] = suggest(kind, ENTITY_TYPES)
-        types = self.resource_types() if terms == [Party("resource")] else ()
+        types = self.place.resource_types if terms == [Party("resource")] else ()
         holds = None if not types or (kind in types and len(types) > 1) else kind in types
         if expr.in_expr is None or holds is False:
             return holds
         inside = self.within(terms, self.terms(expr.in_expr))
         return inside if holds or inside is False else None
-
-    def resource_types(self) -> tuple[str, ...]:
-        gate, resource, _ = self.place
-        return (resource[0],) if resource else gate.resource_types if gate else ()
-
-    def settle(self, subject: Terms, objects: Terms, *, exactly: bool) -> bool | None:
-        """Whether the action or resource is one of some entity literals (or `in` one), if the place tells."""
-        gate, resource, containers = self.place
-        if gate is None or len(objects) != 1:
-            return None
-        listed = objects[0].elements if isinstance(objects[0], SetOf) else objects
-        uids = [
-            term.literal
-            for term in listed
-            if isinstance(term, Value) and term.type == ENTITY and term.literal
-        ]
-        if len(uids) < len(listed):
-            return None
-        if subject == [Party("action")]:
-            matches = [uid == ("Action", gate.action) for uid in uids]
-        elif subject != [Party("resource")]:
-            return None
-        elif resource:
-            matches = [uid == resource if exactly else uid in containers for uid in uids]
-        else:
-            pairs = itertools.product(uids, gate.resource_types)
-            possible = any(
-                uid[0] == kind if exactly else self.entities.may_contain(uid, kind) for uid, kind in pairs
-            )
-            return None if possible else False
-        return any(matches)

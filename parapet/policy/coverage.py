@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from parapet.policy.analysis import Place
 from parapet.policy.load import Policies
+from parapet.policy.place import Place
 from parapet.policy.rule import Rule
 from parapet.policy.uses import Uses
 from parapet.policy.vocabulary import RESULT, TOOL, Gate, Resource

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cedarpy import pst
 
 from parapet.errors import Problem
-from parapet.policy.analysis import Place
 from parapet.policy.checks import Budget
+from parapet.policy.place import Place
 from parapet.policy.rule import Rule
 from parapet.policy.uses import How, Use
 from parapet.policy.values import MAX_VALUE_DEPTH

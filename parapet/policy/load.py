@@ -12,7 +12,7 @@ from parapet.policy.entities import Entities
 from parapet.policy.entities_file import read_entities
 from parapet.policy.folder import CHECKS, ENTITIES, Files, digest_of, is_policy_file
 from parapet.policy.lint import Known, lint
-from parapet.policy.plan import Planner
+from parapet.policy.planner import Planner
 from parapet.policy.rule import Rule
 from parapet.policy.stack import on_big_stack
 from parapet.policy.syntax import parse_file

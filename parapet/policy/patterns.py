@@ -16,10 +16,12 @@ _ENCODED = {"%2e": ".", "%2f": "/", "%5c": "/", "\t": "", "\r": "", "\n": ""}
 
 def matches(pattern: Pattern, text: str) -> bool:
     """Sorts strings into classes that Cedar cannot tell apart. It never decides a call."""
+    if not text.startswith(pattern[0]):
+        return False
     if len(pattern) == 1:
         return text == pattern[0]
     start, end = len(pattern[0]), len(text) - len(pattern[-1])
-    if start > end or not text.startswith(pattern[0]) or not text.endswith(pattern[-1]):
+    if start > end or not text.endswith(pattern[-1]):
         return False
     for middle in pattern[1:-1]:
         if (found := text.find(middle, start, end)) < 0:

@@ -1,19 +1,17 @@
-"""Finding the policies that apply to a call, and remembering Cedar's answer for each class of request."""
+"""Deciding calls by one slice, and remembering Cedar's answer for each class of request."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+import functools
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeVar
 
-from parapet.policy.analysis import Place
-from parapet.policy.entities import Entities
 from parapet.policy.reading import UnfitValue
 from parapet.policy.rule import Rule
-from parapet.policy.slice import Slice, Verdict
-from parapet.policy.uses import Uses
-from parapet.policy.vocabulary import RESULT, TEXT_KEYS, TOOL, Gate, Resource, show_path
-from parapet.principal import Principal, Uid, show_uid
+from parapet.policy.slice import Slice
+from parapet.policy.target import Target
+from parapet.policy.verdict import Verdict
+from parapet.principal import Principal
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -24,50 +22,11 @@ MAX_REMEMBERED = 30_000
 UNKNOWN_GROUPS = "a policy depends on groups, and the user's groups are not known"
 
 
-def _remember(cache: dict[K, V], key: K, value: V) -> V:
+def remember(cache: dict[K, V], key: K, value: V) -> V:
     if len(cache) >= MAX_REMEMBERED:
         cache.clear()
     cache[key] = value
     return value
-
-
-class Target:
-    """The policies whose scope admits one resource at one gate."""
-
-    def __init__(
-        self, gate: Gate, resource: Resource, index: Mapping[Uid | None, list[Rule]], entities: Entities
-    ):
-        self.gate, self.resource = gate, resource
-        uid = (resource.type, resource.name)
-        self.uid = show_uid(uid)
-        containers = entities.expand(frozenset([uid, *(("Label", label) for label in resource.labels)]))
-        self.labels = frozenset(name for kind, name in containers if kind == "Label")
-        """From the decorator and from `entities.json`."""
-        self.place = Place(gate, uid, containers)
-        self.rules: dict[Rule, Uses] = {}
-        self.by_principal: dict[Uid | None, list[Rule]] = defaultdict(list)
-        for rule in (rule for container in (None, *containers) for rule in index.get(container, ())):
-            if rule.admits(uid) and self._applies(rule, uses := rule.uses_at(self.place)):
-                self.rules[rule] = uses
-                self.by_principal[rule.principal].append(rule)
-        self.mentioned = frozenset(uid for rule in self.rules for uid in rule.entities)
-        self.lacking = {} if resource.open else self._lacking()
-        """Each policy on this one tool that reads an argument which its signature lacks, with the denial."""
-
-    def _applies(self, rule: Rule, uses: Uses) -> bool:
-        if self.gate is not RESULT:
-            return True
-        return uses.truth is not False and (rule.stage is not None or not TEXT_KEYS.isdisjoint(uses.keys))
-
-    def _lacking(self) -> dict[Rule, Verdict]:
-        return {
-            rule: Verdict.failure(
-                f"{show_path(('context', 'args', name))} is not a parameter of this tool", rule
-            )
-            for rule, uses in self.rules.items()
-            for name in sorted(uses.fields("args").difference(self.resource.parameters))
-            if rule.only_tool == self.resource.name
-        }
 
 
 class Plan:
@@ -79,16 +38,15 @@ class Plan:
         policies: Slice,
         verdicts: dict[Hashable, Verdict],
         *,
-        shadows: tuple[Plan, ...] = (),
+        shadows: Shadows | None = None,
         trial: Rule | None = None,
     ) -> None:
-        self.target, self.slice, self._verdicts = target, policies, verdicts
+        """`trial` is the shadow policy that this plan tries out, beside the enforced ones."""
+        self.target, self.slice, self._verdicts, self.shadows = target, policies, verdicts, shadows
         self.keys = policies.keys
-        self.trial = trial
-        """The shadow policy that this plan tries out, beside the enforced ones."""
-        self.shadows = shadows
-        self.all_keys: frozenset[str] = self.keys.union(*(shadow.keys for shadow in shadows))
+        self.all_keys = self.keys.union(*shadows.by_keys) if shadows else self.keys
         self.alters = any(rule.transform for rule in policies.uses)
+        self.size = len(policies.uses) + (len(shadows.rules) if shadows else 0)
         lacking = (denial for rule, denial in target.lacking.items() if not rule.is_shadow or rule is trial)
         self._denial = next(lacking, None)
 
@@ -108,7 +66,7 @@ class Plan:
                         return Verdict.failure(UNKNOWN_GROUPS, rule)
             return self.slice.evaluate(principal, values, requester)
         key = (self, request_class)
-        return self._verdicts.get(key) or _remember(
+        return self._verdicts.get(key) or remember(
             self._verdicts, key, self.slice.evaluate(principal, values)
         )
 
@@ -134,78 +92,22 @@ class UnsurePlan(Plan):
         return verdict
 
 
-class Planner:
-    """Indexes rules by scope. Its caches are bounded, hold no content, and die with their generation."""
+class Shadows:
+    """A plan's shadow policies. Most calls match none, which one question to Cedar can tell."""
 
-    def __init__(self, rules: Iterable[Rule], entities: Entities) -> None:
-        self._entities = entities
-        self._index: dict[Gate, dict[Uid | None, list[Rule]]] = {}
-        for rule in rules:
-            for gate in rule.gates:
-                self._index.setdefault(gate, {}).setdefault(rule.resource, []).append(rule)
-        self.gates = frozenset(self._index)
-        """The gates at which any policy applies."""
-        self._targets: dict[tuple[Gate, Resource], Target] = {}
-        self._slices: dict[tuple[Target, tuple[Rule, ...]], Slice] = {}
-        self._plans: dict[tuple[Target, frozenset[Uid], Uid | None, bool], Plan] = {}
-        self._verdicts: dict[Hashable, Verdict] = {}
+    def __init__(self, probe: Plan, doubtful: Collection[Rule], plan_with: Callable[[Rule], Plan]) -> None:
+        """`doubtful` ones can deny without matching. `plan_with` enforces one beside the rest."""
+        self._probe, self._doubtful = probe, frozenset(doubtful)
+        self.plan_with = functools.cache(plan_with)
+        self.rules = tuple(probe.slice.uses)
+        self.by_keys: dict[frozenset[str], list[Rule]] = {}
+        """The rules, by the context keys that they read."""
+        for rule, uses in probe.slice.uses.items():
+            self.by_keys.setdefault(uses.keys, []).append(rule)
 
-    def target(self, gate: Gate, resource: Resource) -> Target:
-        return self._targets.get((gate, resource)) or self._new_target(gate, resource)
-
-    def _new_target(self, gate: Gate, resource: Resource) -> Target:
-        target = Target(gate, resource, self._index.get(gate, {}), self._entities)
-        if gate is TOOL and RESULT in self.gates:  # A tool whose result is sure to be denied must not run.
-            target.lacking |= self.target(RESULT, resource).lacking
-        return _remember(self._targets, (gate, resource), target)
-
-    def plan(self, gate: Gate, resource: Resource, principal: Principal) -> Plan:
-        target = self.target(gate, resource)
-        user, memberships = principal._entity, principal._memberships
-        if self._entities.named:
-            memberships = self._entities.expand(memberships)
-        # The policies see which of their entities a user is in, and who it is only if they or the folder say.
-        is_named = user in target.mentioned or user in self._entities.named
-        key = (target, memberships & target.mentioned, user if is_named else None, principal.groups_known)
-        return self._plans.get(key) or _remember(self._plans, key, self._new_plan(target, key[1], principal))
-
-    def _new_plan(self, target: Target, memberships: frozenset[Uid], principal: Principal) -> Plan:
-        scoped = {rule for uid in (None, *memberships) for rule in target.by_principal.get(uid, ())}
-        unsure = set() if principal.groups_known else self._unsure(target, scoped, principal)
-        admitted = (rule for rule in scoped | unsure if rule.admits(principal._entity))
-        rules = sorted(admitted, key=lambda rule: rule.position)
-
-        def plan_of(rules: tuple[Rule, ...], **options: Any) -> Plan:
-            if unsure.isdisjoint(rules):
-                return Plan(target, self._slice(target, rules), self._verdicts, **options)
-            kept = tuple(rule for rule in rules if not (rule.grants and rule in unsure))
-            plan = UnsurePlan(target, self._slice(target, kept), self._verdicts, **options)
-            plan.unsure = tuple(rule for rule in rules if rule in unsure)
-            return plan
-
-        enforced = tuple(rule for rule in rules if not rule.is_shadow)
-        shadows = tuple(plan_of((*enforced, rule), trial=rule) for rule in rules if rule.is_shadow)
-        return plan_of(enforced, shadows=shadows)
-
-    def _unsure(self, target: Target, scoped: set[Rule], principal: Principal) -> set[Rule]:
-        """The policies whose scope or conditions could come out otherwise, were the user's groups known."""
-        by_group = (
-            rule
-            for container, rules in target.by_principal.items()
-            if container and self._entities.may_contain(container, "Group")
-            for rule in rules
-        )
-        return {
-            rule
-            for rule in (*scoped, *by_group)
-            if target.rules[rule].truth is not False and rule.needs_groups(principal)
-        }
-
-    def _slice(self, target: Target, rules: tuple[Rule, ...]) -> Slice:
-        key = (target, rules)
-        if found := self._slices.get(key):
-            return found
-        uses = {rule: target.rules[rule] for rule in rules}
-        return _remember(
-            self._slices, key, Slice(target.gate, target.resource, target.place, uses, self._entities)
-        )
+    def worth_trying(
+        self, principal: Principal, context: Mapping[str, Any], requester: Principal | None
+    ) -> Collection[Rule]:
+        """At least those that would change the decision."""
+        found = self._probe.decide(principal, context, requester)
+        return self.rules if found.errors else self._doubtful.union(found.rules)

@@ -28,7 +28,8 @@ class UnfitValue(Refusal):
 
 
 class _Class(list[Hashable]):
-    converted = 0
+    __slots__ = ("converted",)
+    converted: int
 
 
 class _Node:
@@ -40,7 +41,7 @@ class _Node:
         self.fields: dict[str | None, _Node] = {}
         self.strings: dict[str, int] = {}
         self.numbers: list[exact.Number] = []
-        self.patterns: dict[patterns.Pattern, None] = {}
+        self.patterns: list[patterns.Pattern] = []
         self.path_prefixes: dict[patterns.Pattern, str] = {}
         self.equated = self.ordered = False
         self.integer_for = ""
@@ -59,7 +60,7 @@ class _Node:
         elif use.how is How.INTEGER:
             self.integer_for = policy
         elif use.how is How.LIKE:
-            self.patterns[use.detail] = None
+            self.patterns.append(use.detail)
             if patterns.is_path_prefix(use.detail):
                 self.path_prefixes[use.detail] = policy
         elif use.how is How.EQUALS and isinstance(use.detail, str):
@@ -68,14 +69,14 @@ class _Node:
             self.numbers.append(use.detail)
 
     def finish(self) -> None:
-        self.numbers = sorted(set(self.numbers))
-        self.plain, self.take_plain = self._shortcut()
+        self.numbers, self.patterns = sorted(set(self.numbers)), sorted(set(self.patterns))
         self.only_present = not (self.types or self.whole or self.ordered)
         for child in self.fields.values():
             child.whole |= self.whole
             child.finish()
+        self.steps = [(name, child, *child.shortcut()) for name, child in self.fields.items()]
 
-    def _shortcut(self) -> tuple[type | None, Callable[[Any, _Class], Any]]:
+    def shortcut(self) -> tuple[type | None, Callable[[Any, _Class], Any]]:
         """The built-in type that is sure to suit every use, and the step that `take` would come to for it."""
         kinds = [*self.types]
         if kinds == [NUMBER]:
@@ -114,7 +115,7 @@ class _Node:
 
     def take_string(self, value: str, key: _Class) -> str:
         if not value.isascii():
-            self.typed(value)
+            self.typed(value)  # Refuses a lone surrogate.
         key.append(self.strings.get(value, -1))
         if self.path_prefixes and not patterns.is_normal_path(value, self.path_prefixes):
             blamed = next(iter(self.path_prefixes.values()))
@@ -126,7 +127,7 @@ class _Node:
     def take_number(self, value: exact.Number, key: _Class) -> exact.Number:
         if type(value) is int:
             if value.bit_length() > 63:
-                self.typed(value)
+                self.typed(value)  # Refuses what Cedar cannot hold.
         elif self.integer_for and value != math.floor(value):
             raise self.unfit("is a fraction, and Cedar computes only with whole numbers", self.integer_for)
         key.append(bisect_left(self.numbers, value) + bisect_right(self.numbers, value))
@@ -135,10 +136,10 @@ class _Node:
     def take_record(self, fields: Mapping[Any, Any], key: _Class) -> dict[Any, Any]:
         key.append(RECORD)
         record = {}
-        for name, child in self.fields.items():
-            raw = fields.get(name)
-            value = child.take_plain(raw, key) if type(raw) is child.plain else child.take(raw, key)
-            if value is not None:
+        for name, child, plain, take_plain in self.steps:
+            if type(raw := fields.get(name)) is plain:
+                record[name] = take_plain(raw, key)
+            elif (value := child.take(raw, key)) is not None:
                 record[name] = value
         if self.whole:
             other = self.anything(len(fields), key)
@@ -203,6 +204,7 @@ class Reading:
     def take(self, context: Mapping[str, Any], principal: Any) -> tuple[dict[str, Any], Hashable | None]:
         """The converted `context` and `principal`, and their class: None if they cannot be classed."""
         key = _Class()
+        key.converted = 0
         values = {
             "context": self._context.take_record(context, key) if self._context else {},
             "principal": {},
@@ -211,7 +213,7 @@ class Reading:
             fields = {name: getattr(principal, str(name)) for name in self._principal.fields}
             values["principal"] = self._principal.take_record(fields, key)
         classed = self._classed
-        for (one, other), node in self._pairs.items():
+        for (one, other), node in self._pairs.items() if self._pairs else ():
             classed &= _relate(node, other, _lookup(values, one), _lookup(values, other), key)
         return values, tuple(key) if classed else None
 
@@ -250,12 +252,16 @@ def _is_ordered(value: Any) -> bool:
 def _relate(node: _Node, other: Path, ones: list[Any], others: list[Any], key: _Class) -> bool:
     """Check that two compared values are of one type. Returns whether their relation could be classed."""
     if not ones or not others:
-        return EACH not in (*node.path, *other)
+        return True  # The class already says which is absent or empty.
     if _mixes_types(ones + others):
         raise node.unfit(f"and {show_path(other)} are compared, but differ in type")
     a, b = ones[0], others[0]
-    if EACH in (*node.path, *other) or isinstance(a, list | dict):
+    if isinstance(a, list | dict) or EACH in (*node.path[:-1], *other[:-1]):
         return False
+    if EACH in (node.path[-1], other[-1]):
+        these, those = set(ones), set(others)
+        key.append((these <= those, these >= those, these.isdisjoint(those)))
+        return True
     if node.ordered and not _is_ordered(a):
         raise node.unfit(f"and {show_path(other)} are ordered, but are not numbers or datetimes")
     is_close = node.ordered and a != b and not isinstance(a, datetime) and math.isclose(a, b, abs_tol=1e-9)

@@ -10,8 +10,9 @@ from cedarpy import pst
 
 from parapet.errors import PolicyRef, Problem
 from parapet.policy import exact
-from parapet.policy.analysis import Place, analyse
+from parapet.policy.analysis import analyse
 from parapet.policy.entities import Entities
+from parapet.policy.place import Place
 from parapet.policy.uses import Uses, uid_of
 from parapet.policy.vocabulary import APPROVE, GATES, RESULT, SELF_APPROVE, TEXT_KEYS, TOOL, Gate
 from parapet.principal import Principal, Uid

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import cedarpy
 from cedarpy import pst
 
-from parapet.policy.analysis import Place
 from parapet.policy.entities import Entities, as_json
+from parapet.policy.place import Place
 from parapet.policy.reading import Reading, absent_paths
 from parapet.policy.rule import Rule
 from parapet.policy.stack import on_big_stack
 from parapet.policy.uses import Uses
 from parapet.policy.values import as_json as value_as_json
+from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import RESULT, Gate, Resource
 from parapet.principal import Principal, Uid
 
@@ -39,41 +39,8 @@ _ERROR_KINDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """A decision before it has a time and a generation. It holds no content, so it can be remembered."""
-
-    effect: str
-    reason: str
-    rules: tuple[Rule, ...] = ()
-    """The determining policies."""
-    errors: tuple[str, ...] = ()
-    failed: tuple[Rule, ...] = ()
-    """The policies that could not be evaluated."""
-    if_approved: Verdict | None = None
-    """For a review: the permits and alters that apply once a person has approved."""
-    ids: tuple[str, ...] = field(init=False)
-    names: tuple[str, ...] = field(init=False)
-    """The `@id`s of the policies that determined it or failed."""
-    annotations: Mapping[str, str] = field(init=False)
-    transforms: tuple[str, ...] = field(init=False)
-
-    def __post_init__(self) -> None:
-        merged: dict[str, str] = {}
-        for rule in self.rules if self.effect != "deny" else ():
-            merged |= {name: value for name, value in rule.annotations.items() if name not in merged}
-        transforms = dict.fromkeys(rule.transform for rule in self.rules if rule.transform)
-        object.__setattr__(self, "ids", tuple(rule.ref.id for rule in self.rules))
-        named = dict.fromkeys(rule.ref.name for rule in (*self.rules, *self.failed) if rule.ref.name)
-        object.__setattr__(self, "names", tuple(named))
-        object.__setattr__(self, "annotations", merged)
-        object.__setattr__(self, "transforms", tuple(transforms))
-
-    @classmethod
-    def failure(cls, cause: str, rule: Rule | None = None) -> Verdict:
-        """A fail-closed denial, with the policy that met the fault if there is one."""
-        error = f"{rule.ref.id}: {cause}" if rule else cause
-        return cls("deny", f"denied: {cause}", (), (error,), (rule,) if rule else ())
+Ask = Callable[[str], tuple[bool, list[Rule], list[str]]]
+"""Asks about one group of a slice's policies: whether they allow, which decide that, and Cedar's errors."""
 
 
 class Slice:
@@ -87,6 +54,7 @@ class Slice:
         """The context keys that must be gathered, and no others."""
         self.reading = Reading({rule.ref.id: uses for rule, uses in rules.items()})
         self._named = {uid for uses in rules.values() for uid in uses.entities}
+        self._sets: dict[str, cedarpy.PolicySet] | None = None
         self._latest: tuple[frozenset[Uid], cedarpy.Entities] | None = None
 
     def evaluate(
@@ -98,7 +66,7 @@ class Slice:
         entities = self._entities_for(principal, value_as_json(values["principal"]), requester)
 
         def ask(group: str) -> tuple[bool, list[Rule], list[str]]:
-            if (policies := self._policy_sets.get(group)) is None:
+            if (policies := self.build().get(group)) is None:
                 return False, [], []
             answer = cedarpy.is_authorized(request, policies, entities)
             if any("recursion limit" in error for error in answer.diagnostics.errors):
@@ -106,6 +74,29 @@ class Slice:
             matched = [self.rules[id] for id in answer.diagnostics.reasons if id in self.rules]
             return answer.allowed, _in_order(matched), answer.diagnostics.errors
 
+        return self._verdict(ask, values)
+
+    @property
+    def is_built(self) -> bool:
+        return self._sets is not None
+
+    def build(self) -> dict[str, cedarpy.PolicySet]:
+        """Hand the policies to Cedar. This is slow for many, so it waits until one is needed."""
+        if self._sets is None:
+            self._sets = on_big_stack(lambda: {name: _as_set(each) for name, each in self._groups().items()})
+        return self._sets
+
+    def _groups(self) -> dict[str, list[pst.Template]]:
+        # An alter grants nothing, so Cedar is asked about those apart.
+        enforced = [rule.for_cedar for rule in self.uses if rule.transform is None]
+        groups = {"enforced": [*enforced, _ANYONE] if self._gate is RESULT else enforced}
+        if alters := [rule.for_cedar for rule in self.uses if rule.transform is not None]:
+            groups["alters"] = alters
+        if any(rule.is_review for rule in self.uses):
+            groups["permits"] = [policy for policy in enforced if policy.effect == "permit"]
+        return groups
+
+    def _verdict(self, ask: Ask, values: dict[str, Any]) -> Verdict:
         allowed, matched, errors = ask("enforced")
         _, alters, alter_errors = ask("alters")
         if errors or alter_errors:  # Cedar skips a forbid that errs, and may still allow.
@@ -149,25 +140,6 @@ class Slice:
             self._latest = (principal._memberships, entities)
         return entities
 
-    @functools.cached_property
-    def _policy_sets(self) -> dict[str, cedarpy.PolicySet]:
-        def build() -> dict[str, cedarpy.PolicySet]:
-            # An alter grants nothing, so Cedar is asked about those apart.
-            enforced = [rule.for_cedar for rule in self.uses if rule.transform is None]
-            groups = {"enforced": [*enforced, _ANYONE] if self._gate is RESULT else enforced}
-            if alters := [rule.for_cedar for rule in self.uses if rule.transform is not None]:
-                groups["alters"] = alters
-            if any(rule.is_review for rule in self.uses):
-                groups["permits"] = [policy for policy in enforced if policy.effect == "permit"]
-            return {
-                name: cedarpy.PolicySet.from_pst(
-                    pst.PolicySet(pst.FrozenMap(), pst.FrozenMap({policy.id: policy for policy in group}), ())
-                )
-                for name, group in groups.items()
-            }
-
-        return on_big_stack(build)
-
     def _errors(self, messages: list[str], forbids: list[Rule], values: dict[str, Any]) -> Verdict:
         kinds: dict[Rule, str] = {}
         for message in messages:
@@ -181,6 +153,25 @@ class Slice:
         errors = tuple(f"{rule.ref.id}: {kinds[rule]}" for rule in failed)
         reason = f"denied: a policy could not be evaluated ({kinds[failed[0]]})"
         return Verdict("deny", reason, tuple(forbids), errors, tuple(failed))
+
+
+class Probe(Slice):
+    """Asks only which of its policies match or fail. Its verdict lists them, and never allows."""
+
+    def _groups(self) -> dict[str, list[pst.Template]]:
+        # Cedar names every permit that matches, but only if no forbid does.
+        return {"all": [dataclasses.replace(rule.for_cedar, effect="permit") for rule in self.uses]}
+
+    def _verdict(self, ask: Ask, values: dict[str, Any]) -> Verdict:
+        _, matched, errors = ask("all")
+        if errors and not (failure := self._errors(errors, [], values)).failed:
+            return failure
+        return Verdict("deny", DENIED, (*matched, *failure.failed) if errors else tuple(matched))
+
+
+def _as_set(policies: Iterable[pst.Template]) -> cedarpy.PolicySet:
+    by_id = pst.FrozenMap({policy.id: policy for policy in policies})
+    return cedarpy.PolicySet.from_pst(pst.PolicySet(pst.FrozenMap(), by_id, ()))
 
 
 def _in_order(rules: Iterable[Rule]) -> list[Rule]:

@@ -43,6 +43,8 @@ class RecordOf:
 
 
 Term = Data | Value | Party | SetOf | RecordOf
+Terms = list[Term]
+"""Everything that an expression may come to: `if` gives it more than one term."""
 
 
 def shape_of(value: Any) -> Term:

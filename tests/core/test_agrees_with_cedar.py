@@ -4,6 +4,7 @@ Bare Cedar has no fractions. It is given every number multiplied by `SCALE`, whi
 Set PARAPET_FOLDERS to try more folders.
 """
 
+import itertools
 import json
 import os
 import random
@@ -43,6 +44,7 @@ def atom(rng):
     text = pick(["context.args.s", "context.args.t", "context.args.r.s"])
     word, whole = json.dumps(pick(WORDS)), f"«{rng.randint(-2, 3)}»"
     order, compare = pick(["<", "<=", ">", ">="]), pick(["<", "<=", ">", ">=", "==", "!="])
+    one_set, other_set = rng.sample(["context.args.tags", "principal.scopes", f"[{text}, {word}]"], 2)
     return pick(
         [
             f"{number} {compare} {whole}",
@@ -59,6 +61,9 @@ def atom(rng):
             f"context.args.tags.{pick([f'contains({word})', f'contains({text})', 'isEmpty()'])}",
             f'context.args.tags.{pick(["containsAll", "containsAny"])}([{word}, "a"])',
             f'context.args.tags == [{word}, "a"]',
+            f"{one_set}.{pick(['containsAll', 'containsAny'])}({other_set})",
+            f"{one_set} == {other_set}",
+            f"principal.scopes.contains({text})",
             f"context.args.r == {{n: {whole}, s: {word}}}",
             f"context.args has {pick(['n', 's', 'r.n'])}",
             "context.args.b",
@@ -197,3 +202,52 @@ def test_the_comparison_catches_a_wrong_class(folder, monkeypatch):
     monkeypatch.setattr(patterns, "matches", lambda pattern, text: text.startswith(pattern[0]))
     with pytest.raises(AssertionError):
         compare(folder, 120)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "context.args.tags.containsAll(principal.scopes)",
+        "principal.scopes.containsAll(context.args.tags)",
+        "context.args.tags.containsAny(principal.scopes)",
+        "context.args.tags.contains(context.args.s)",
+        '[context.args.s, "a"].containsAll(context.args.tags)',
+        'context.args.tags == [context.args.s, "a"]',
+        '[[context.args.s, "a"]].contains(context.args.tags)',
+    ],
+)
+def test_every_small_set_agrees_with_bare_cedar(folder, test):
+    text = f"permit (principal, action, resource is Tool) when {{ {test} }};"
+    governor, bare = Governor.from_policy_dir(folder(text)), [cedarpy.PolicySet.from_str(text)] * 2
+    sets = [list(each) for size in range(4) for each in itertools.combinations("abc", size)]
+    for tags, scopes, word in itertools.product(sets, sets, "abc"):
+        principal, args = Principal("eve", scopes=scopes), {"tags": tags, "s": word}
+        decision = governor.authorize_tool("t1", args, principal=principal, raise_on_deny=False)
+        assert decision.effect == bare_cedar(bare, set(), principal, "t1", [], args)[0], (args, scopes)
+
+
+def test_a_shadow_reports_what_enforcing_it_would_do(folder):
+    def load(texts):
+        governor = Governor.from_policy_dir(folder("\n".join(texts), {"entities.json": json.dumps(ENTITIES)}))
+        governor.add_sink(events.append)
+        return governor
+
+    def ask(governor, principal, tool, labels, args):
+        return governor.authorize_tool(
+            tool, args, labels=labels, principal=principal, raise_on_deny=False
+        ).effect
+
+    events, seen = [], Counter()
+    for seed in range(30):
+        rng = random.Random(seed)
+        enforced, tried = ([as_written(policy(rng)) for _ in range(3)] for _ in range(2))
+        shadowed = load([*enforced, *(f'@id("s{n}") @mode("shadow") {text}' for n, text in enumerate(tried))])
+        each_enforced = {f"s{n}": load([*enforced, text]) for n, text in enumerate(tried)}
+        for _ in range(40):
+            asked = request(rng)
+            effects = {name: ask(governor, *asked) for name, governor in each_enforced.items()}
+            effect = ask(shadowed, *asked)
+            changes = {name: other for name, other in effects.items() if other != effect}
+            assert events[-1]["context"].get("shadow", {}) == changes, (enforced, tried, asked)
+            seen.update(changes.values())
+    assert seen.keys() == {"allow", "deny", "review"}

@@ -1,17 +1,21 @@
 """Stages, reviews, the decision and its audit event."""
 
 import asyncio
+import contextlib
 import dataclasses
+import io
 import json
 import pickle
 import subprocess
 import sys
+import threading
 
 import pytest
 import structlog
 
 import parapet
 from parapet import Decision, GovernanceReviewRequired, Governor, Principal, governance, governed_tool
+from parapet.policy import slice as slice_module
 from tests.support import CARD, PERMIT, audit_events, denial, forbid_tool
 
 RULES = """
@@ -166,6 +170,45 @@ def test_the_applications_structlog_gets_the_event_and_may_break(govern, alice, 
         assert audit_events(capsys)[0]["log_error"] == "ZeroDivisionError"
     finally:
         structlog.reset_defaults()
+
+
+def test_the_log_follows_the_applications_output_wherever_it_moves(govern, alice):
+    governor = govern(PERMIT)
+    try:
+        for factory in (structlog.WriteLoggerFactory(), lambda *_: structlog.WriteLogger(sys.stderr)):
+            structlog.configure([structlog.processors.JSONRenderer()], logger_factory=factory)
+            is_stock = isinstance(factory, structlog.WriteLoggerFactory)
+            for output in (io.StringIO(), io.StringIO()):
+                with (contextlib.redirect_stdout if is_stock else contextlib.redirect_stderr)(output):
+                    governor.check_input("hi")
+                assert json.loads(output.getvalue())["decision"] == "allow"
+    finally:
+        structlog.reset_defaults()
+
+
+def test_the_event_is_the_decisions_own_record_whatever_a_sink_did_to_the_last(govern, alice):
+    events, governor = [], govern('@id("all") @note("n")' + PERMIT)
+    governor.add_sink(events.append)
+    for _ in range(2):
+        decision = governor.authorize_tool("t", {})
+        event = events.pop()
+        given = {key: event[key] for key in ("principal", "action", "resource", "context")}
+        assert decision.to_audit_record(**given).items() <= event.items()
+        assert (event["policy_ids"], event["context"]) == (["all"], {"stage": "pre"})
+        for key in ("policy_ids", "determining_policies", "context", "annotations"):
+            event[key].clear()
+
+
+def test_many_policies_are_handed_to_cedar_off_the_event_loop(govern, alice, monkeypatch):
+    rule = "forbid (principal, action, resource is Tool) when {{ context.args.n == {} }};"
+    governor, threads = govern(PERMIT + "".join(map(rule.format, range(100)))), []
+    on_big_stack = slice_module.on_big_stack
+    monkeypatch.setattr(
+        slice_module, "on_big_stack", lambda work: threads.append(threading.get_ident()) or on_big_stack(work)
+    )
+    for n, effect in ((5, "deny"), (500, "allow")):
+        assert asyncio.run(governor.authorize_tool_async("t", {"n": n}, raise_on_deny=False)).effect == effect
+    assert len(threads) == 1 and threading.get_ident() not in threads
 
 
 def test_a_callback_that_raises_changes_nothing(govern, alice, capsys):
