@@ -29,6 +29,8 @@ def _escape(match: re.Match[str]) -> str:
 
 def names(value: str | Iterable[str], what: str) -> tuple[str, ...]:
     """The distinct names in `value`, where a bare string is one name."""
+    if type(value) is tuple and not value:
+        return ()
     listed = (value,) if isinstance(value, str) else tuple(value)
     try:
         "".join(listed).encode()

@@ -11,7 +11,7 @@ from parapet.authoring.rehearsal import Rehearsal
 from parapet.authoring.scenario import Scenario
 from parapet.governor.call import Call
 from parapet.policy.load import Policies
-from parapet.policy.reading import UnfitValue
+from parapet.policy.node import UnfitValue
 from parapet.policy.rule import Rule
 from parapet.policy.slice import Slice
 from parapet.policy.target import Target

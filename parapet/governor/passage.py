@@ -87,6 +87,9 @@ class _Needs(NamedTuple):
     transforms: tuple[str, ...] = ()
 
 
+_NOTHING = _Needs()
+
+
 class Passage:
     """Nothing slow is done under a lock. A verdict that needs such work is dropped, and asked for again."""
 
@@ -99,7 +102,7 @@ class Passage:
         self._ledger, self._call, self._policies, self._plan = ledger, call, policies, plan
         self._principal = principal
         self._needed, self._optional = tallies(call, policies, plan, principal, ledger)
-        self._ready = _Needs()
+        self._ready = _NOTHING
         self._request: Request | None = None
         self._altered: Any = None
 
@@ -138,7 +141,7 @@ class Passage:
         call, answer = self._call, None
         self._learn(read)
         verdict = self.judged = call.decide(self._plan, self._principal)
-        if self._needs(verdict) not in (self._ready, _Needs()):
+        if self._needs(verdict) not in (self._ready, _NOTHING):
             return (None, None), False
         if verdict.effect == "review" and self._request:
             answer = self._ledger.holder.store().submit(self._request, spend=not call.is_preview)

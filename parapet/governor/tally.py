@@ -32,6 +32,7 @@ Decide = Callable[[dict[str, Any]], tuple[T, bool]]
 """Takes the context keys that were read. Returns its result, and whether the call is to be counted."""
 
 _ELSEWHERE = "this session's history is in another governor's store: give both governors the same store="
+_EMPTY = Past()
 _DIVISION = decimal.Context(prec=400, traps=[decimal.Inexact])
 
 
@@ -41,14 +42,14 @@ class Tally:
     def __init__(self, call: Call, principal: Principal) -> None:
         self._call, self._principal = call, principal
         self.memory: MemoryHistory | None = None
-        self.remembered = Past()
+        self.remembered = _EMPTY
         """What the history in memory held before this call."""
         self.stored: tuple[StoredHistory, ...] = ()
         self.deferred: tuple[StoredHistory, ...] = ()
         """Named sessions that this call may leave unwritten."""
         self.ttl: float | None = None
         self.reads_history = False
-        self.change = Past()
+        self.change = _EMPTY
         self.budgets: dict[str, Budget] = {}
 
     @property
@@ -193,4 +194,4 @@ def _is_countable(budget: Budget, args: Mapping[str, Any]) -> bool:
 def _change(call: Call, plan: Plan) -> Past:
     if call.gate is TOOL:
         return Past(plan.target.labels, () if call.reports_return else (call.resource.name,), tool_calls=1)
-    return Past(model_calls=1) if call.gate is MODEL else Past()
+    return Past(model_calls=1) if call.gate is MODEL else _EMPTY

@@ -95,7 +95,7 @@ async def _in_time(facts: Awaitable[Any], seconds: float) -> Any:
 
 def _finished(facts: Any, seconds: float) -> Any:
     """An async function of a sync tool gets a loop of its own, since the caller's may be running."""
-    if not inspect.isawaitable(facts):
+    if type(facts) is dict or not inspect.isawaitable(facts):
         return facts
     import asyncio
 

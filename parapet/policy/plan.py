@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeVar
 
-from parapet.policy.reading import UnfitValue
+from parapet.policy.node import UnfitValue
 from parapet.policy.rule import Rule
 from parapet.policy.slice import Slice
 from parapet.policy.target import Target

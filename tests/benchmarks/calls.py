@@ -129,23 +129,36 @@ def own_rows():
     ten, texts = governors[10], Governor.from_policy_dir(folder(cedar(10) + TEXT_RULES))
     grant = 'permit (principal == User::"u{}", action, resource == Tool::"refund");\n'
     grants = Governor.from_policy_dir(folder(cedar(10) + "".join(map(grant.format, range(1000)))))
-    unclassed = "forbid (principal, action, resource is Tool) when { context.args.amount * 2 < 0 };"
-    arithmetic = Governor.from_policy_dir(folder(cedar(9) + unclassed))
+    forbid = "forbid (principal, action, resource is Tool) when {{ {} }};\n".format
+    arithmetic, owned, tainted = (
+        Governor.from_policy_dir(folder(cedar(9) + forbid(test)))
+        for test in (
+            "context.args.amount * 2 < 0",
+            "context.facts.owner != principal.id",
+            'context.session.labels.contains("untrusted")',
+        )
+    )
+    shadow = "".join(f'@mode("shadow") {forbid(f"context.args.amount == {-n}")}' for n in range(1, 101))
+    shadowed = Governor.from_policy_dir(folder(cedar(10) + shadow))
+    with_facts = governed_tool(refund.__wrapped__, facts=lambda order_id: {"owner": "alice"})
     megabyte, history = "x" * 2**20, [{"role": "user", "content": f"{n} {SENTENCE * 2}"} for n in range(400)]
 
-    def within(governor):
-        return lambda: governance(ALICE, governor=governor)
+    def within(governor, **options):
+        return lambda: governance(ALICE, governor=governor, **options)
+
+    def call(n):
+        refund(**arguments(n))
 
     def request(n, governor=ten):
         with governance(Principal(f"u{n}", roles=["support"]), governor=governor):
             refund(**arguments(n))
 
     for count, governor in governors.items():
-        yield f"`@governed_tool`, {count:,} policies", within(governor), lambda n: refund(**arguments(n))
+        yield f"`@governed_tool`, {count:,} policies", within(governor), call
     yield (
         "`@governed_tool`, logging through structlog",
         lambda: json_structlog(within(ten)()),
-        lambda n: refund(**arguments(n)),
+        call,
     )
     yield "`@governed_tool`, a fractional amount", within(ten), lambda n: refund(f"A{n}", 1.01 + n / 100)
     yield "`@governed_tool`, async", within(ten), lambda n: awaited(refund_async(**arguments(n)))
@@ -155,7 +168,10 @@ def own_rows():
         within(ten),
         lambda n: refund(f"A{n}", 5, "EUR", megabyte),
     )
-    yield "`@governed_tool`, a rule with arithmetic", within(arithmetic), lambda n: refund(**arguments(n))
+    yield "`@governed_tool`, a rule with arithmetic", within(arithmetic), call
+    yield "`@governed_tool`, a rule on a fact", within(owned), lambda n: with_facts(**arguments(n))
+    yield "`@governed_tool`, a rule on the session's labels", within(tainted, session=True), call
+    yield "`@governed_tool`, 100 shadow policies", within(shadowed), call
     yield "`authorize_tool`", within(ten), lambda n: ten.authorize_tool("refund", arguments(n))
     yield "New principal, block and call", contextlib.nullcontext, request
     for user in range(1000):
