@@ -36,13 +36,13 @@ def main():
     logs, meters = LoggerProvider(), MeterProvider([InMemoryMetricReader()])
     logs.add_log_record_processor(BatchLogRecordProcessor(InMemoryLogRecordExporter()))
     sinks = {
-        "no sink": None,
-        "no SDK": OpenTelemetrySink(),
-        "metrics": OpenTelemetrySink(meter_provider=meters),
-        "metrics and logs": OpenTelemetrySink(meter_provider=meters, logger_provider=logs),
+        "No sink": None,
+        "Sink, no SDK": OpenTelemetrySink(),
+        "Metrics": OpenTelemetrySink(meter_provider=meters),
+        "Metrics and logs": OpenTelemetrySink(meter_provider=meters, logger_provider=logs),
     }
-    for name, sink in sinks.items():
-        print(f"{name:18}{microseconds(sink):6.0f} µs a call, in the best of {ROUNDS} rounds")
+    print("|", " | ".join(sinks), "|\n|" + "--:|" * len(sinks))
+    print("|", " | ".join(f"{microseconds(sink):.0f} µs" for sink in sinks.values()), "|")
 
 
 if __name__ == "__main__":

@@ -41,24 +41,21 @@ def backfill(url, rows):
     def fill(tx):
         first = tx.connection.execute(sa.select(schema.usage).order_by(schema.usage.c.at).limit(1)).one()
         tx.connection.execute(sa.text(BACKFILL), {**first._asdict(), "rows": rows})
-        return tx.connection.scalar(sa.select(sa.func.count()).select_from(schema.usage))
+        assert tx.connection.scalar(sa.select(sa.func.count()).select_from(schema.usage)) > rows
 
     with contextlib.closing(Database(url, timeout=600)) as database:
-        return database.run(fill, locks=["backfill"])
+        database.run(fill, locks=["backfill"])
 
 
-def measure(label, calls):
-    times, cpu = [], time.process_time()
+def measure(calls):
+    times = []
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
         for number in range(calls):
             started = time.perf_counter()
             refund(number / 100 + 0.01)
             times.append((time.perf_counter() - started) * 1000)
-    cpu = (time.process_time() - cpu) / calls * 1000
     cuts = statistics.quantiles(times, n=100)
-    if label:
-        figures = {"p5": cuts[4], "median": cuts[49], "p95": cuts[94], "CPU of this process": cpu}
-        print(f"{label:<28}", *(f"  {name} {value:5.2f} ms" for name, value in figures.items()))
+    return f"{cuts[49]:.2f} ms | {cuts[94]:.2f} ms"
 
 
 def flush_ms(folder):
@@ -76,9 +73,10 @@ def flush_ms(folder):
 def run(name, url, policies, args):
     governor = Governor.from_policy_dir(policies, store=url)
     with contextlib.closing(governor), governance("alice", governor=governor):
-        measure("", 50)
-        measure(f"{name}, empty", args.calls)
-        measure(f"{name}, {backfill(url, args.rows):,} rows", args.calls)
+        measure(50)
+        print(f"| {name} | none | {measure(args.calls)} |", flush=True)
+        backfill(url, args.rows)
+        print(f"| {name} | {args.rows:,} | {measure(args.calls)} |", flush=True)
 
 
 def main():
@@ -90,9 +88,10 @@ def main():
         Path(folder, "main.cedar").write_text(POLICY)
         Path(folder, "checks.toml").write_text(CHECKS)
         print(f"One flush of this disk: {flush_ms(folder):.2f} ms. Load average: {os.getloadavg()[0]:.1f}")
+        print("\n| Store | Earlier calls in the window | Median | 95th percentile |\n|---|--:|--:|--:|")
         run("SQLite", f"sqlite:///{folder}/store.db", folder, args)
         with postgres.server() as server, postgres.empty_schema(server) as url:
-            run("PostgreSQL", url, folder, args)
+            run("PostgreSQL, loopback", url, folder, args)
 
 
 if __name__ == "__main__":

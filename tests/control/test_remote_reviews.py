@@ -1,70 +1,46 @@
 """Reviews on the control plane: the suite that every review store passes, and what is theirs alone."""
 
-import contextlib
 import secrets
 
 import pytest
 
 import parapet
-from parapet import Governor, Principal, ReviewError, StoreError
-from parapet.control import bundle as bundles
-from parapet.control import keys
-from parapet.server.plane import ControlPlane
+from parapet import ReviewError, StoreError
 from tests.control.stand_in import relay
 from tests.store import review_suite
 from tests.store.review_suite import MARIA, POLICY, ReviewSuite, hold, plain_denial, refund
-from tests.support.fleet import new_key, server_process
+from tests.support.fleet import Fleet
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """A process of its own, so that its audit log is not the agent's."""
-    folder = tmp_path_factory.mktemp("server")
-    signer, store = (
-        keys.load_private(keys.write_pair(str(folder / "policy"))[0]),
-        f"sqlite:///{folder}/plane.db",
-    )
-    with (
-        server_process(folder, "--public-key", "policy.pub", "--store", store) as (_, url),
-        contextlib.closing(ControlPlane(store, public_keys=[signer.public_key()])) as plane,
-    ):
-        yield url, plane, signer
+    with Fleet(tmp_path_factory.mktemp("server")) as fleet:
+        _, fleet.url = fleet.process()
+        yield fleet
 
 
 class TestOnTheControlPlane(ReviewSuite):
     @pytest.fixture
-    def start(self, server, decisions, tmp_path, monkeypatch):
-        url, plane, signer = server
-        name, key = secrets.token_hex(8), new_key()
-        plane.agents.enrol(name, key.public_key(), audience=name, answers=True)
-        publisher = plane.operators.authenticate(plane.operators.issue(Principal("ci"), publishes=True))
-
-        def publish(cedar):
-            plane.bundles.publish(
-                bundles.sign({"main.cedar": cedar}, [signer], audience=name).envelope, publisher
-            )
+    def start(self, server, decisions, monkeypatch):
+        name, governors = secrets.token_hex(8), []
+        server.enrol(name, audience=name, answers=True)
 
         def start(cedar=POLICY, **options):
-            publish(cedar)
-            governor = Governor.from_control_plane(
-                url,
-                key=key,
-                public_keys=signer.public_key(),
-                audience=name,
-                cache=tmp_path / "cache",
-                store=f"sqlite:///{tmp_path}/unused.db",
-                share_review_args=True,
-                on_decision=lambda *arguments: decisions.append(arguments),
-                **options,
-            )
-            return parapet.configure(stack.enter_context(contextlib.closing(governor)))
+            server.publish(cedar, audience=name)
+            options["on_decision"] = lambda *arguments: decisions.append(arguments)
+            governors.append(server.govern(name, audience=name, share_review_args=True, **options))
+            return parapet.configure(governors[-1])
 
-        monkeypatch.setattr(
-            review_suite, "rewrite", lambda governor, cedar: (publish(cedar), governor.reload())
-        )
-        with contextlib.ExitStack() as stack:
-            yield start
-        assert not (tmp_path / "unused.db").exists()
+        def rewrite(governor, cedar):
+            server.publish(cedar, audience=name)
+            governor.reload()
+
+        monkeypatch.setattr(review_suite, "rewrite", rewrite)
+        yield start
+        for governor in governors:
+            governor.close()
+        assert not (server.folder / f"{name}.db").exists()
 
 
 @pytest.fixture

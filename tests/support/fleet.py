@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from parapet import Governor, Principal
 from parapet.control import bundle as bundles
@@ -64,6 +65,14 @@ class Fleet(contextlib.ExitStack):
     def replica(self, **options):
         plane = ControlPlane(self.store, **{"public_keys": [self.signer.public_key()], **options})
         return plane, self.enter_context(served(create_app(plane)))
+
+    def process(self):
+        """Another replica, run by `parapet serve`. Returns the process and its address."""
+        public = self.folder / "signer.pub"
+        public.write_bytes(
+            self.signer.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        )
+        return self.enter_context(server_process(self.folder, "--store", self.store, "--public-key", public))
 
     def token(self, name="bob", *, roles=(), tenant="", **powers):
         return self.plane.operators.issue(Principal(name, roles=roles, tenant=tenant), **powers)
