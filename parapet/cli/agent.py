@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with contextlib.closing(open_plane(args)) as plane:
+        plane.stores.open(may_create=args.action is _enrol)
         print(inert(args.action(plane.agents, args)))
     return 0
 

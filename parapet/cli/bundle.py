@@ -69,8 +69,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _build(args: argparse.Namespace) -> str:
-    if args.serial is not None and not 0 <= args.serial < 2**53:
-        raise ParapetError("--serial must be from 0 to below 2**53")
+    if args.serial is not None and not 1 <= args.serial < 2**53:
+        raise ParapetError("--serial must be from 1 to below 2**53")
     keys = [load_private(key) for key in args.key]
     if args.out.exists() and any(args.out.samefile(key) for key in args.key):
         raise ParapetError(f"{args.out} is the signing key: choose another --out")

@@ -10,7 +10,8 @@ from typing import Any
 from parapet.cli.authoring import errors_as_json
 from parapet.cli.terminal import inert
 from parapet.errors import GovernanceDenied, ParapetError
-from parapet.governor import Governor, governor
+from parapet.governor.governor import Governor, keeper_for
+from parapet.governor.reviews import Reviews
 from parapet.principal import Principal, show_uid
 from parapet.store import location
 from parapet.store.review import Review
@@ -53,19 +54,17 @@ def run(args: argparse.Namespace) -> int:
         if args.action == "prune":
             return _prune(_existing(args.store))
         by = Principal(args.who, tenant=args.tenant, roles=args.role, groups=args.group, scopes=args.scope)
-        opened = _governor(args)
+        reviews = _open(args)
     except (ValueError, TypeError) as error:
         return int(args.misuse(inert(str(error))))
-    with contextlib.closing(opened):
-        reviews = opened.reviews
-        if args.action == "list":
-            _print_list(reviews.pending(by=by), args.json)
-            return 0
-        act = {"show": reviews.get, "approve": reviews.approve, "reject": reviews.reject}[args.action]
-        try:
-            review = act(args.id, by=by)
-        except GovernanceDenied as denied:
-            raise ParapetError("; ".join([str(denied), *getattr(denied, "__notes__", ())])) from None
+    if args.action == "list":
+        _print_list(reviews.pending(by=by), args.json)
+        return 0
+    act = {"show": reviews.get, "approve": reviews.approve, "reject": reviews.reject}[args.action]
+    try:
+        review = act(args.id, by=by)
+    except GovernanceDenied as denied:
+        raise ParapetError("; ".join([str(denied), *getattr(denied, "__notes__", ())])) from None
     if args.json:
         print(json.dumps(_as_json(review), indent=2))
     else:
@@ -73,27 +72,24 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _governor(args: argparse.Namespace) -> Governor:
+def _open(args: argparse.Namespace) -> Reviews:
     if not args.app:
-        return Governor.from_policy_dir(args.policies or "policies", store=_existing(args.store))
+        return Governor.from_policy_dir(args.policies or "policies", store=_existing(args.store)).reviews
     if args.policies or args.store:
         raise ValueError("--app takes the place of --policies and --store")
     from parapet.authoring.app import import_app
 
     import_app([args.app])
-    if governor._default is None:
+    keeper = keeper_for(None)
+    if keeper.policies is None:
         raise ParapetError(f"{args.app} does not call parapet.configure() when it is imported")
-    holder = governor._default._keeper.ledger.holder
-    if holder._store is None:  # It keeps its reviews in the store, and not in a place of its own.
-        _existing(holder.storage.url)
-    return governor._default
+    keeper.ledger.storage.may_create = False
+    return Reviews(keeper)
 
 
 def _existing(store: str | None) -> str:
-    """In the wrong folder, a new store would say that nothing is waiting."""
     url = location.resolve(store)
-    if (file := location.sqlite_file(url)) and not file.exists():
-        raise ParapetError(f"there is no store at {file}: run this where the agent runs, or name its store")
+    location.require_existing(url)
     return url
 
 

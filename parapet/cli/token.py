@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with contextlib.closing(open_plane(args)) as plane:
+        plane.stores.open(may_create=args.action is _issue)
         print(inert(args.action(plane.operators, args)))
     return 0
 

@@ -55,8 +55,9 @@ class Http:
             raise ValueError("tls must check the server's certificate and name")
         if not 0 < timeout < math.inf:
             raise ValueError("timeout must be a positive number of seconds")
-        self.url, self.timeout = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}", timeout
-        self._host = parts.netloc
+        # A signature leaves out the default port, which a server behind a TLS proxy takes to be 80.
+        self._host = parts.netloc.removesuffix(":443") if parts.scheme == "https" else parts.netloc
+        self.url, self.timeout = f"{parts.scheme}://{self._host}{parts.path.rstrip('/')}", timeout
         self._tls = tls or (httpcore.default_ssl_context() if parts.scheme == "https" else None)
         self._pools: dict[int, httpcore.ConnectionPool] = {}
 

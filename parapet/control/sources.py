@@ -15,6 +15,7 @@ from parapet import audit
 from parapet.control import bundle as bundles
 from parapet.control.bundle import Bundle, refused
 from parapet.errors import PolicyError, Refusal
+from parapet.store.location import make_folder
 
 if TYPE_CHECKING:
     from parapet.control.link import Link
@@ -102,7 +103,7 @@ class RemoteSource(Source):
         return known.envelope if known and reply.status == 304 else reply.body
 
     def _keep(self, bundle: Bundle) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(self._folder)
         bundles.write(self._path(bundle), bundle)
         for path, older in self._kept():
             if older.serial < bundle.serial:

@@ -35,6 +35,7 @@ def seconds(value: float, name: str) -> float:
 class Storage:
     def __init__(self, url: str | None = None, timeout: float = 5.0) -> None:
         self.url, self.timeout = location.resolve(url), seconds(timeout, "store_timeout")
+        self.may_create = True
         self._opened: Database | None = None
         self.database = load_once(self._open)
 
@@ -65,6 +66,8 @@ class Storage:
     def _open(self) -> Database:
         from parapet.store.database import Database
 
+        if not self.may_create:
+            location.require_existing(self.url)
         try:
             self._opened = guarded("it", lambda: Database(self.url, timeout=self.timeout))
         except Refusal as refusal:

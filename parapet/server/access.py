@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from parapet.control import signing
 from parapet.server.agents import UNSIGNED, Agent
 from parapet.server.errors import Rejected, TooLarge, Unauthenticated
-from parapet.server.limits import REQUEST_COST
+from parapet.server.limits import REQUEST_COST, RateLimit
 from parapet.server.operators import Operator
 from parapet.server.plane import ControlPlane
 
@@ -71,11 +71,12 @@ class FromAgent:
             raise Rejected(f"the body is not a {model.__name__}: {invalid.errors()[0]['type']}") from None
 
 
-def from_agent(limit: int = SMALL_BODY) -> Any:
+def from_agent(limit: int = SMALL_BODY, *, sends_decisions: bool = False) -> Any:
     async def check(
         request: Request, plane: Plane, _: Annotated[str | None, Security(_SIGNATURE)]
     ) -> FromAgent:
-        agent, signed = await run_in_threadpool(_admit, plane, _message(request))
+        rate = plane.decision_rate if sends_decisions else plane.request_rate
+        agent, signed = await run_in_threadpool(_admit, plane, rate, _message(request))
         body = await read_body(request, limit)
         try:
             signed.check_body(body)
@@ -105,11 +106,11 @@ def raw_target(request: Request) -> str:
     return f"{path}?{query}" if query else str(path)
 
 
-def _admit(plane: ControlPlane, message: signing.Message) -> tuple[Agent, signing.Signed]:
+def _admit(plane: ControlPlane, rate: RateLimit, message: signing.Message) -> tuple[Agent, signing.Signed]:
     agent, signed = plane.agents.verify(message)
-    plane.limit.admit(agent.name)
+    rate.admit(agent.name)
     plane.agents.spend(signed)
-    plane.limit.charge(agent.name, REQUEST_COST)  # Last, so that replays cannot use up the allowance.
+    rate.charge(agent.name, REQUEST_COST)  # Last, so that replays cannot use up the allowance.
     return agent, signed
 
 
@@ -118,6 +119,5 @@ def _message(request: Request) -> signing.Message:
     if any(mark in host for mark in "/?#@\\"):  # It could pose as the start of the target.
         raise Unauthenticated(UNSIGNED)
     headers = {name: ", ".join(request.headers.getlist(name)) for name in request.headers}
-    return signing.Message(
-        request.method, f"{request.scope['scheme']}://{host}{raw_target(request)}", headers
-    )
+    url = f"{request.scope['scheme']}://{host}{raw_target(request)}"
+    return signing.Message(request.method, url, headers)

@@ -34,10 +34,12 @@ def send_heartbeat(plane: Plane, call: Signed) -> Done:
 
 
 @router.post("/decisions", openapi_extra=body_of(Batch))
-def send_decisions(plane: Plane, call: Annotated[FromAgent, from_agent(MAX_BATCH_BYTES)]) -> Receipt:
+def send_decisions(
+    plane: Plane, call: Annotated[FromAgent, from_agent(MAX_BATCH_BYTES, sends_decisions=True)]
+) -> Receipt:
     """Store audit records. Sending one again stores nothing, and a malformed one is refused alone."""
     events = _events(call.body)
-    plane.limit.charge(call.agent.name, len(events))
+    plane.decision_rate.charge(call.agent.name, len(events))
     return plane.ingest.add(events, agent=call.agent.name, tenant=call.agent.tenant)
 
 

@@ -21,7 +21,7 @@ DEFAULT_KEEP = timedelta(days=30)
 
 
 class ControlPlane:
-    """`public_keys` are those that sign bundles. Replicas share everything but the rate limit."""
+    """`public_keys` are those that sign bundles. Replicas share everything but the rate limits."""
 
     def __init__(
         self,
@@ -32,7 +32,9 @@ class ControlPlane:
         rate: float = DEFAULT_RATE,
     ) -> None:
         self.stores = stores = Stores(store)
-        self.keep, self.limit = keep, RateLimit(rate)
+        self.keep = keep
+        # Apart, so that an agent's backlog of decisions keeps it from no new bundle and no review.
+        self.decision_rate, self.request_rate = RateLimit(rate), RateLimit(rate)
         self.operators, self.agents = Operators(stores), Agents(stores)
         self.bundles = Bundles(stores, public_keys)
         self.fleet = Fleet(stores, self.agents, self.bundles)

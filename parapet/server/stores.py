@@ -8,11 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from parapet import audit
 from parapet.server.tables import TABLES
+from parapet.store import location
 from parapet.store.database import Database, Transaction
-from parapet.store.location import FOLDER, SQLITE
 
-DEFAULT_URL = f"{SQLITE}{FOLDER}/control-plane.db"
+DEFAULT_URL = f"{location.SQLITE}{location.FOLDER}/control-plane.db"
 TIMEOUT = 10.0
 
 
@@ -20,6 +21,7 @@ class Stores:
     """One database, opened three times: on SQLite, no look-up then waits for a write or a long search."""
 
     def __init__(self, url: str) -> None:
+        self._url = location.resolve(url)
         self.writes, self.lookups, self.searches = (
             Database(url, timeout=TIMEOUT, tables=TABLES) for _ in range(3)
         )
@@ -31,10 +33,15 @@ class Stores:
         """Returns the number of rows updated or deleted."""
         return self.writes.run(lambda tx: tx.connection.execute(statement).rowcount, locks=[lock])
 
-    def open(self) -> None:
+    def open(self, *, may_create: bool = True) -> None:
         """Create or migrate the store now, or raise `StoreError`."""
+        if not may_create:
+            location.require_existing(self._url)
+        new = location.missing_file(self._url)
         for database in (self.writes, self.lookups, self.searches):
             database.run(lambda _: None)
+        if new:
+            audit.log("info", "store_created", {"file": str(new)})
 
     def close(self) -> None:
         for database in (self.writes, self.lookups, self.searches):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
+from parapet.errors import StoreError
 from parapet.lazy import require_extra
 
 FOLDER = ".parapet"
@@ -36,3 +38,23 @@ def resolve(url: str | None) -> str:
 
 def sqlite_file(url: str) -> Path | None:
     return Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
+
+
+def missing_file(url: str) -> Path | None:
+    """The file that opening the store would create."""
+    file = sqlite_file(url)
+    return file if file and not file.exists() else None
+
+
+def require_existing(url: str) -> None:
+    """For commands: in the wrong folder, a new and empty store would pass for the real one."""
+    if file := missing_file(url):
+        raise StoreError(f"there is no store at {file}: run this in the right folder, or name the store")
+
+
+def make_folder(folder: Path) -> None:
+    """Only its owner can read it. Git is told to ignore Parapet's own."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if own := next((each for each in (folder, *folder.parents) if each.name == FOLDER), None):
+        with contextlib.suppress(OSError), (own / ".gitignore").open("x") as file:
+            file.write("*\n")

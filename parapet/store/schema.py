@@ -16,7 +16,10 @@ from parapet.errors import StoreError
 
 VERSION = 1
 MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {}
-"""`MIGRATIONS[n]` turns version n into n + 1. All the steps run in one transaction."""
+"""`MIGRATIONS[n]` turns version n into n + 1. All the steps run in one transaction.
+
+A new version also adds its dumps to the tests' data, beside those of the older ones.
+"""
 
 _metadata = sa.MetaData()
 _HASH = sa.String(64)

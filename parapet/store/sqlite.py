@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from parapet.errors import StoreError
 from parapet.locks import ForkSafeLock
 from parapet.store import clock, schema
-from parapet.store.location import FOLDER
+from parapet.store.location import make_folder
 
 # SQLite's own waiting backs off to ten tries a second, which starves a process among busy ones.
 _WAIT_SECONDS = 0.01
@@ -108,9 +108,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _create_privately(path: Path) -> None:
     if path.exists():
         return
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.parent.name == FOLDER:
-        (path.parent / ".gitignore").write_text("*\n")
+    make_folder(path.parent)
     with contextlib.suppress(FileExistsError):  # SQLite gives its side files the same mode.
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 

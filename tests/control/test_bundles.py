@@ -160,7 +160,7 @@ def test_the_audience_must_be_the_one_asked_for(here):
     ("arguments", "why"),
     [
         (["--audience", "../x"], "cannot be"),
-        (["--serial", "0"], "serial"),
+        (["--serial", "0"], "--serial must be"),
         (["--out", "no/b"], "folder that exists"),
     ],
 )

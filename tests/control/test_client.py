@@ -153,6 +153,11 @@ def test_a_process_that_lags_does_not_put_its_bundle_back_on_disk(server, start)
     assert start().status.serial == 6
 
 
+def test_git_ignores_bundles_kept_in_parapets_own_folder(start, tmp_path):
+    start(), start(cache=tmp_path / ".parapet/bundles")
+    assert list(tmp_path.rglob(".gitignore")) == [tmp_path / ".parapet/.gitignore"]
+
+
 def test_a_disk_that_fails_does_not_hold_back_new_rules(start, tmp_path, capsys):
     (tmp_path / "file").touch()
     assert start(cache=tmp_path / "file").status.serial == 5

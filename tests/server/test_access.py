@@ -10,11 +10,13 @@ from http_message_signatures import HTTPMessageSigner, MappingKeyResolver
 from http_message_signatures.algorithms import ED25519
 
 from parapet.control import signing
+from parapet.control.http import Http
 from parapet.control.keys import key_id
 from parapet.server.app import create_app
 from parapet.server.errors import Conflict
 from parapet.server.tables import tokens
 from tests.store.tools import connected
+from tests.support.console import Visit
 from tests.support.fleet import Fleet, event, new_key
 
 NOTHING = b'{"events": []}'
@@ -78,6 +80,13 @@ def test_a_request_counts_once_on_any_replica(tmp_path, store_url):
 )
 def test_a_signature_fits_one_request(fleet, signed_for):
     assert fleet.request("POST", "/v1/decisions", NOTHING, headers=fleet.signed("a", *signed_for))[0] == 401
+
+
+def test_a_url_with_the_default_port_works_behind_a_tls_proxy(fleet):
+    fleet.publish()
+    url = Http("https://plane.invalid:443", timeout=1).url  # Making one connects to nothing.
+    as_forwarded = {**fleet.signed("a", "GET", "/v1/bundle", url=url), "Host": url.removeprefix("https://")}
+    assert Visit(fleet.url, **as_forwarded).get("/v1/bundle").status == 200
 
 
 def minutes(number):

@@ -57,6 +57,18 @@ def test_tokens_are_issued_listed_and_revoked(run):
     assert "no token" in run(f"token revoke {operator.token_id}", 1)
 
 
+@pytest.mark.parametrize("command", ["agent list", "agent revoke support", "token list", "token revoke 0"])
+def test_the_wrong_folder_is_not_taken_for_an_empty_store(run, tmp_path, command):
+    assert "there is no store at" in run(command, 1)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_making_a_new_store_is_logged(tmp_path, capsys):
+    for is_new in (True, False):
+        assert main(["token", "issue", "bob", "--store", f"sqlite:///{tmp_path}/new.db"]) == 0
+        assert ("store_created" in capsys.readouterr().err) is is_new
+
+
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [

@@ -89,10 +89,18 @@ def test_a_bad_search(fleet, query):
     assert fleet.request("GET", f"/v1/operator/decisions?{query}", token=fleet.token())[0] == 400
 
 
-def test_an_agent_over_its_rate_waits_and_no_other_does(tmp_path):
+def test_an_agent_over_its_rate_waits_to_send_but_still_gets_its_bundle(tmp_path):
     with Fleet(tmp_path, rate=10) as fleet:
+        fleet.publish()
         assert send(fleet, [event() for _ in range(1000)])[0] == 200
         assert (send(fleet, [event()])[0], send(fleet, [event()], "other")[0]) == (429, 200)
+        assert fleet.request("GET", "/v1/bundle", agent="support")[0] == 200
+
+
+def test_other_requests_have_a_rate_too(tmp_path):
+    with Fleet(tmp_path, rate=1) as fleet:
+        fleet.publish()
+        assert [fleet.request("GET", "/v1/bundle", agent="support")[0] for _ in range(2)] == [200, 429]
 
 
 def test_an_agent_of_one_tenant_files_under_no_other(fleet):

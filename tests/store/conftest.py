@@ -1,7 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.store.review_suite")
-
 
 @pytest.fixture(autouse=True)
 def _in_a_temporary_folder(tmp_path, monkeypatch):

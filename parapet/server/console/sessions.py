@@ -41,12 +41,13 @@ def begin(plane: ControlPlane, operator: Operator) -> str:
 
 def operator_of(plane: ControlPlane, secret: str) -> Operator | None:
     """None once the session has ended, or its token has expired or been revoked."""
-    query = sessions.select().where(
-        sessions.c.secret_hash == secret_hash(secret), sessions.c.expires > clock.now()
-    )
-    rows = plane.stores.rows(query)
+    rows = plane.stores.rows(sessions.select().where(_has(secret), sessions.c.expires > clock.now()))
     return plane.operators.get(rows[0].token_id) if rows else None
 
 
 def end(plane: ControlPlane, secret: str) -> None:
-    plane.stores.change(sessions.delete().where(sessions.c.secret_hash == secret_hash(secret)), _LOCK)
+    plane.stores.change(sessions.delete().where(_has(secret)), _LOCK)
+
+
+def _has(secret: str) -> sa.ColumnElement[bool]:
+    return sessions.c.secret_hash == secret_hash(secret)
