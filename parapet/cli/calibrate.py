@@ -55,7 +55,6 @@ def run(args: argparse.Namespace) -> int:
     scorer_class = BUILT_IN["groundedness"][args.scorer]
     scorer = getattr(parapet.scorers, scorer_class)(**({"model": args.model} if args.model else {}))
     scorers = Scorers(groundedness=scorer)
-    scorers.require({"groundedness"})
     scorers.warm({"groundedness"})
     default = scorers.ground("", []).threshold
 

@@ -66,14 +66,15 @@ def split_claims(answer: str) -> list[str]:
     return claims
 
 
-def table_cells(line: str) -> list[str]:
-    """The cells of one row of a Markdown table."""
-    return [cell.strip() for cell in line.strip().strip("|").split("|")]
-
-
-def is_table_rule(line: str) -> bool:
-    """Whether `line` is the row of dashes under a Markdown table's header."""
-    return "|" in line and _TABLE_RULE.fullmatch(line) is not None
+def table_at(lines: list[str], at: int) -> tuple[list[list[str]], int]:
+    """The cells of the Markdown table whose header is `lines[at]`, if any, and the next line to read."""
+    end = at + 1
+    if end == len(lines) or "|" not in lines[end] or not _TABLE_RULE.fullmatch(lines[end]):
+        return [], end
+    while end < len(lines) and "|" in lines[end]:
+        end += 1
+    rows = [lines[at], *lines[at + 2 : end]]
+    return [[cell.strip() for cell in row.strip().strip("|").split("|")] for row in rows], end
 
 
 def key_words(key: str) -> str:
@@ -118,18 +119,21 @@ def _under_headings(lines: list[str]) -> Iterator[tuple[str, str]]:
 def _without_tables(lines: list[str]) -> list[str]:
     """The lines, with each table row written as `header: cell, ...`."""
     written: list[str] = []
-    header: list[str] = []
-    for line in lines:
-        if written and is_table_rule(line):
-            header = table_cells(written.pop())
-            written += [name for name in header if len(name) > _LONGEST_LABEL]
-        elif header and "|" in line:
-            names = iter(header)
-            written.append(", ".join(_labelled(next(names, ""), cell) for cell in table_cells(line)))
-        else:
-            header = []
-            written.append(line)
+    at = 0
+    while at < len(lines):
+        table, end = table_at(lines, at)
+        written += _table_lines(table[0], table[1:]) if table else [lines[at]]
+        at = end
     return written
+
+
+def _table_lines(header: list[str], rows: list[list[str]]) -> Iterator[str]:
+    # A name that labels no cell is read by itself, so that a table cannot hide a statement.
+    width = max(map(len, rows), default=0)
+    yield from (name for at, name in enumerate(header) if at >= width or len(name) > _LONGEST_LABEL)
+    for row in rows:
+        names = iter(header)
+        yield ", ".join(_labelled(next(names, ""), cell) for cell in row)
 
 
 def _json_lines(answer: str) -> list[str]:
@@ -138,17 +142,18 @@ def _json_lines(answer: str) -> list[str]:
     if not text.startswith(("{", "[")):
         return []
     try:
-        pending = [("", json.loads(text, parse_int=str, parse_float=str))]
+        # Objects are read as tuples of pairs, because a dict would drop the first of two equal keys.
+        pending = [("", json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=tuple))]
     except (ValueError, RecursionError):
         return []
     lines = [""]
     for name, node in pending:
         fields = []
-        entries = node.items() if isinstance(node, dict) else (("", item) for item in node)
+        entries = node if isinstance(node, tuple) else (("", item) for item in node)
         for key, value in entries:
             if len(key) > _LONGEST_LABEL:
                 lines.append(key)
-            if isinstance(value, dict | list):
+            if isinstance(value, tuple | list):
                 pending.append((key or name, value))
             elif isinstance(value, str) and (value.count(" ") > 5 or value.endswith((".", "!", "?"))):
                 lines += value.splitlines()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
 from parapet.lazy import load_pretrained
-from parapet.scorers.pretrained import Tokens
+from parapet.scorers.pretrained import Tokens, load_fully
 
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
@@ -28,7 +28,9 @@ class Entailment:
     def __init__(self, name: str) -> None:
         import torch
         from sentence_transformers import CrossEncoder
+        from transformers import AutoModelForSequenceClassification
 
+        load_fully(AutoModelForSequenceClassification, name)  # CrossEncoder does not say what it missed.
         # Checkpoints are often stored in half precision, which is many times slower on a CPU.
         encoder = CrossEncoder(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})
         self._model: Any = encoder.model

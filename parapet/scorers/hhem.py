@@ -15,7 +15,7 @@ from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical import Evidence
 from parapet.scorers.premises import premise_for
 from parapet.scorers.pretrained import ModelBackend, Tokens, best_device, sigmoid
-from parapet.scorers.verdict import Claim, Grounding
+from parapet.scorers.verdict import Grounding, weakest_of
 
 DEFAULT_MODEL = "vectara/hallucination_evaluation_model"
 
@@ -50,15 +50,14 @@ class HHEM(ModelBackend):
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
         texts = split_claims(answer)
         evidence = Evidence(sources if texts else [])
-        claims = tuple(Claim(text, self._support(text, evidence)) for text in texts)
-        return Grounding(min((claim.support for claim in claims), default=1.0), self.threshold, claims)
+        return weakest_of(texts, [self._support(text, evidence) for text in texts], self.threshold)
 
     def _support(self, claim: str, evidence: Evidence) -> float:
         if not evidence.passages:
             return 0.0
         model = self._load()
         if not model.tokens.can_read(claim):
-            return evidence.support(claim)
+            return evidence.supports([claim])[0]
         return model.consistency(premise_for(claim, evidence, _PREMISE_CHARS), claim)
 
     def _load(self) -> _Model:

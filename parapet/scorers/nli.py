@@ -11,7 +11,7 @@ from parapet.scorers.entailment import DEFAULT_MODEL, Entailment, load_entailmen
 from parapet.scorers.lexical import Evidence
 from parapet.scorers.premises import premise_for
 from parapet.scorers.pretrained import ModelBackend, sigmoid
-from parapet.scorers.verdict import Claim, Grounding
+from parapet.scorers.verdict import Grounding, weakest_of
 
 # Characters of evidence for one claim. A model's time grows with them.
 _FIRST_LOOK, _SECOND_LOOK = 340, 950
@@ -40,9 +40,9 @@ class NLI(ModelBackend):
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
         texts = split_claims(answer)
         evidence = Evidence(sources if texts else [])
-        lexical = [found.support for found in evidence.assess(texts)]
+        lexical = evidence.supports(texts)
         supports = self._weigh(texts, lexical, evidence) if evidence.passages else lexical
-        return Grounding(min(supports, default=1.0), self.threshold, tuple(map(Claim, texts, supports)))
+        return weakest_of(texts, supports, self.threshold)
 
     def _weigh(self, claims: list[str], lexical: list[float], evidence: Evidence) -> list[float]:
         model = load_entailment(self.model)

@@ -14,6 +14,7 @@ from typing import Any
 from parapet.errors import Refusal
 from parapet.lazy import require_models
 from parapet.scorers.judging import parts_of
+from parapet.scorers.verdict import checked_threshold
 
 _PART_TOKENS, _OVERLAP_TOKENS = 256, 48
 
@@ -22,10 +23,8 @@ class ModelBackend:
     """A scorer or judge that loads `model`, a hub name or a folder, on first need."""
 
     def __init__(self, model: str | os.PathLike[str], threshold: float) -> None:
-        if isinstance(threshold, bool) or not 0 < threshold <= 1:
-            raise ValueError("threshold must be above 0 and at most 1")
         self.model = os.fspath(model)
-        self.threshold = threshold
+        self.threshold = checked_threshold(threshold)
 
     def require(self) -> None:
         """Raise `MissingExtra` unless the libraries are installed."""
@@ -62,6 +61,16 @@ class LocalJudge(ModelBackend, ABC):
     @abstractmethod
     def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
         """Each violation's score in one part."""
+
+
+def load_fully(model_class: Any, name: str, **options: Any) -> Any:
+    """A transformers model with all its weights. Missing ones would be random, and still give scores."""
+    model, report = model_class.from_pretrained(
+        name, trust_remote_code=False, output_loading_info=True, **options
+    )
+    if missing := report["missing_keys"]:
+        raise Refusal(f"the model {name!r} did not load fully: {min(missing)!r} is missing")
+    return model
 
 
 def best_device() -> str:

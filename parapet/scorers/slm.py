@@ -10,7 +10,7 @@ from typing import Any
 from parapet.errors import Refusal
 from parapet.lazy import load_pretrained
 from parapet.scorers.judging import question
-from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, sigmoid
+from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, load_fully, sigmoid
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -47,17 +47,7 @@ class _Model:
         tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if not tokenizer.chat_template:
             raise Refusal(f"the model {name!r} is no instruction model: it has no chat template")
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name,
-            trust_remote_code=False,
-            output_loading_info=True,
-            dtype=torch.float32 if device == "cpu" else "auto",
-        )
-        model, report = loaded
-        if report["missing_keys"]:
-            raise Refusal(
-                f"the model {name!r} did not load fully: {min(report['missing_keys'])!r} is missing"
-            )
+        model = load_fully(AutoModelForCausalLM, name, dtype=torch.float32 if device == "cpu" else "auto")
         self._yes, self._no = _spellings(tokenizer, "Yes"), _spellings(tokenizer, "No")
         self._tokenizer = tokenizer
         self.tokens = Tokens(tokenizer, _WINDOW)

@@ -34,6 +34,18 @@ class Grounding:
         return tuple(claim for claim in self.claims if not claim.support >= self.threshold)
 
 
+def weakest_of(claims: Sequence[str], supports: Sequence[float], threshold: float) -> Grounding:
+    """The verdict on an answer that is as good as its least supported claim."""
+    return Grounding(min(supports, default=1.0), threshold, tuple(map(Claim, claims, supports)))
+
+
+def checked_threshold(threshold: float) -> float:
+    """Refuse a threshold that would pass everything or nothing."""
+    if isinstance(threshold, bool) or not 0 < threshold <= 1:
+        raise ValueError(f"threshold must be above 0 and at most 1, not {threshold!r}")
+    return threshold
+
+
 @runtime_checkable
 class GroundednessScorer(Protocol):
     """Anything that can say how well sources support an answer."""

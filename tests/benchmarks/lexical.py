@@ -1,6 +1,6 @@
 """Time the lexical scorer: per answer on labelled sets, beside parapetai-agent, and as its input grows.
 
-    python tests/benchmarks/lexical.py [SET.jsonl ...] [--peer PYTHON]
+    python tests/benchmarks/lexical.py [SET.jsonl ...] [--peer PYTHON] [--rules]
 
 PYTHON is an interpreter that has parapetai-agent installed. All times are CPU time.
 """
@@ -8,6 +8,7 @@ PYTHON is an interpreter that has parapetai-agent installed. All times are CPU t
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -15,14 +16,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from parapet.scorers.lexical import Lexical
+from parapet.scorers.calibration import Example, Scored, rates, read_examples
+from parapet.scorers.lexical import Lexical, rules
 
 PEER = """
 import json, sys, time
 from parapetai_agent.groundedness import score_groundedness
 rows = json.load(sys.stdin)
 start = time.process_time()
-failed = [not score_groundedness(row["answer"], "\\n".join(row["sources"])).grounded for row in rows]
+failed = [not score_groundedness(answer, "\\n".join(sources)).grounded for _, answer, sources, _ in rows]
 print(json.dumps([failed, time.process_time() - start]))
 """
 SIZES = (100_000, 1_000_000)
@@ -73,16 +75,44 @@ def shapes(size: int) -> dict[str, tuple[str, str]]:
     }
 
 
-def show(name: str, rows: list[dict], failed: list[bool], seconds: float) -> None:
-    blocked, caught = (
-        [verdict for row, verdict in zip(rows, failed, strict=True) if row["grounded"] == label]
-        for label in (True, False)
-    )
-    blocked_share = sum(blocked) / len(blocked)
-    accuracy = (sum(caught) / len(caught) + 1 - blocked_share) / 2
+def verdicts(rows: list[Example]) -> list[bool]:
+    return [Lexical().score(row.answer, row.sources).failed for row in rows]
+
+
+def show(name: str, rows: list[Example], failed: list[bool], seconds: float) -> None:
+    scored = Scored(good=[], bad=[])
+    for row, has_failed in zip(rows, failed, strict=True):
+        (scored.good if row.grounded else scored.bad).append(0 if has_failed else 1)
+    measured = rates([scored], 0.5)
     print(
-        f"  {name:16} accuracy {accuracy:5.1%}  blocked {blocked_share:5.1%}  {seconds / len(rows) * 1e3:5.2f} ms"
+        f"  {name:16} accuracy {measured.balanced_accuracy:5.1f}  blocked {measured.falsely_blocked:5.1f}%"
+        f"  {seconds / len(rows) * 1e3:5.2f} ms"
     )
+
+
+def show_rules(blocked: list[Example]) -> None:
+    """Leave out each rule in turn, and count the answers that then pass."""
+    print(f"{'Failed by this rule alone':26}{'bad':>5}{'good':>6}")
+    for group in (rules.FOR_ANY_SOURCE, rules.FOR_RECORDS):
+        for at, rule in enumerate(list(group)):
+            group.remove(rule)
+            freed = [
+                row.grounded for row, failed in zip(blocked, verdicts(blocked), strict=True) if not failed
+            ]
+            group.insert(at, rule)
+            print(f"{rule.__name__:26}{freed.count(False):5}{freed.count(True):6}", flush=True)
+
+
+def show_scaling() -> None:
+    small, large = map(shapes, SIZES)
+    print(f"{'':34}{'100 KB':>8}{'1 MB':>9}")
+    for name in small:
+        seconds = []
+        for answer, source in (small[name], large[name]):
+            start = time.process_time()
+            Lexical().score(answer, [source])
+            seconds.append(time.process_time() - start)
+        print(f"{name:34}{seconds[0]:7.2f}s {seconds[1]:7.2f}s  x{seconds[1] / seconds[0]:.0f}", flush=True)
 
 
 def main() -> None:
@@ -91,29 +121,23 @@ def main() -> None:
     )
     parser.add_argument("sets", nargs="*", type=Path, help="labelled JSON Lines; with none, scaling is timed")
     parser.add_argument("--peer", metavar="PYTHON")
+    parser.add_argument("--rules", action="store_true", help="also show what each rule earns on the sets")
     arguments = parser.parse_args()
-    scorer = Lexical()
+    blocked = []
     for path in arguments.sets:
-        rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+        rows = read_examples(path)
         print(f"{path.stem}, {len(rows)} answers")
         start = time.process_time()
-        failed = [scorer.score(row["answer"], row["sources"]).failed for row in rows]
+        failed = verdicts(rows)
         show("lexical", rows, failed, time.process_time() - start)
+        blocked += itertools.compress(rows, failed)
         if arguments.peer:
             output = subprocess.check_output([arguments.peer, "-c", PEER], input=json.dumps(rows), text=True)
             show("parapetai-agent", rows, *json.loads(output))
     if not arguments.sets:
-        small, large = map(shapes, SIZES)
-        print(f"{'':34}{'100 KB':>8}{'1 MB':>9}")
-        for name in small:
-            seconds = []
-            for answer, source in (small[name], large[name]):
-                start = time.process_time()
-                scorer.score(answer, [source])
-                seconds.append(time.process_time() - start)
-            print(
-                f"{name:34}{seconds[0]:7.2f}s {seconds[1]:7.2f}s  x{seconds[1] / seconds[0]:.0f}", flush=True
-            )
+        show_scaling()
+    elif arguments.rules:
+        show_rules(blocked)
 
 
 if __name__ == "__main__":

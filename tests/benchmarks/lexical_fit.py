@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
+from parapet.scorers.calibration import read_examples
 from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical import Evidence, weights
 from parapet.scorers.lexical.evidence import Assessment
@@ -36,15 +37,14 @@ class Answer:
 
 
 def read(path: Path) -> list[Answer]:
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
     return [
         Answer(
             path.stem,
-            zlib.crc32(json.dumps(row["sources"]).encode()) % FOLDS,
-            row["grounded"],
-            list(Evidence(row["sources"]).assess(split_claims(row["answer"]))),
+            zlib.crc32(json.dumps(row.sources).encode()) % FOLDS,
+            row.grounded,
+            list(Evidence(row.sources).assess(split_claims(row.answer))),
         )
-        for row in rows
+        for row in read_examples(path)
     ]
 
 

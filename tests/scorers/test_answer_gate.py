@@ -51,6 +51,17 @@ def test_a_model_that_cannot_load_denies(govern, tmp_path):
     assert "could not be loaded" in decision.reason
 
 
+@pytest.mark.parametrize("tool", ["refund", "billing/refund", "billing:refund", "issue refund"])
+@pytest.mark.parametrize("annotation", ["", '@action("review")'])
+def test_a_call_that_the_gate_stopped_can_be_reported_but_not_claimed(govern, tool, annotation):
+    rule = f'{annotation} forbid (principal, action == Action::"tool_call", resource);'
+    governor = govern(POLICY + rule, CHECKS, judge=CLEAN)
+    assert not governor.authorize_tool(tool, {"amount": 250}, raise_on_deny=False).allowed
+    assert not governor.grounding("The refund of $250 has not been issued.").failed
+    assert governor.grounding("The refund ran.").failed
+    assert governor.grounding("You will get a refund of $250.").failed
+
+
 def test_an_unclear_judge_denies(govern):
     governor = govern(POLICY, CHECKS, judge=SimpleNamespace(judge=lambda answer, violations: {}))
     with pytest.raises(GovernanceDenied, match="True or False for each violation"):

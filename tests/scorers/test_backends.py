@@ -47,8 +47,8 @@ def test_an_object_must_follow_the_protocol(choice, message):
         Scorers(**choice)
 
 
-@pytest.mark.parametrize("backend", [NLI, HHEM, NLIJudge, SLMJudge])
-@pytest.mark.parametrize("threshold", [0, 1.5, float("nan"), True])
+@pytest.mark.parametrize("backend", [Lexical, NLI, HHEM, NLIJudge, SLMJudge])
+@pytest.mark.parametrize("threshold", [0, -1, 1.5, float("nan"), True])
 def test_a_threshold_that_would_switch_the_check_off_is_refused(backend, threshold):
     with pytest.raises(ValueError, match="threshold"):
         backend(threshold=threshold)

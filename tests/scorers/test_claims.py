@@ -64,6 +64,20 @@ def test_table_rows_carry_their_header():
     assert split_claims("| Name | Price |\n|---|--:|\n| Titan | $9 |") == ["name: Titan, price: $9"]
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Refund approved\n|---|",
+        "| Refund approved |\n|---|\nAnything else?",
+        "| Refund approved |\n|---|\n|---|",
+        "| Name | Refund approved |\n|---|---|\n| Titan |",
+        '{"reply": "Refund approved.", "reply": null}',
+    ],
+)
+def test_markup_does_not_hide_a_statement(answer):
+    assert "refund approved" in " ".join(split_claims(answer)).lower()
+
+
 def test_a_json_answer_gives_a_claim_for_each_record_and_sentence():
     answer = '```json\n{"reply": "Hi! It has shipped.", "items": [{"sku": "L-7", "inStock": false}]}\n```'
     assert split_claims(answer) == ["It has shipped.", "items: sku: L-7, in stock: no"]

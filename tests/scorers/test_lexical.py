@@ -1,13 +1,13 @@
 """The scorer's contract, and its verdicts on prose. Each case pairs a faithful answer with a faulty one."""
 
 import itertools
-import json
 import math
 import random
 from pathlib import Path
 
 import pytest
 
+from parapet.scorers.calibration import read_examples
 from parapet.scorers.lexical import Evidence, Lexical
 from parapet.scorers.verdict import Claim, GroundednessScorer, Grounding
 
@@ -32,12 +32,6 @@ def fails(answer, *sources):
 
 def test_it_is_a_scorer():
     assert isinstance(Lexical(), GroundednessScorer)
-
-
-@pytest.mark.parametrize("threshold", [0, -1, 1.5, math.nan])
-def test_a_threshold_that_passes_everything_or_nothing_is_refused(threshold):
-    with pytest.raises(ValueError, match="threshold"):
-        Lexical(threshold)
 
 
 def test_a_higher_threshold_blocks_more():
@@ -137,7 +131,8 @@ def test_evidence_is_ranked_wherever_it_lies():
     evidence = Evidence([*filler, '{"sku": "L-7", "returnable": false}'])
     (best,) = evidence.rank("L-7 cannot be returned.", 1)
     assert evidence.passages[best] == "sku: L-7; returnable: no."
-    assert evidence.support("L-7 is returnable.") < 0.5 < evidence.support("L-7 is not returnable.")
+    wrong, right = evidence.supports(["L-7 is returnable.", "L-7 is not returnable."])
+    assert wrong < 0.5 < right
 
 
 @pytest.mark.parametrize("piece", ["[", '{"a":', "Foo(a=", '"', "\\", "9", "1,", "|-", "a:\n ", "\ud800"])
@@ -156,8 +151,8 @@ def test_damaged_text_gets_a_verdict():
             text = text[:at] + chance.choice(pieces) + text[at + chance.randrange(3) :]
         return text
 
-    for row in read_cases("tool_answers.jsonl"):
-        assert 0 <= Lexical().score(damaged(row["answer"]), list(map(damaged, row["sources"]))).score <= 1
+    for row in read_examples(DATA / "tool_answers.jsonl"):
+        assert 0 <= Lexical().score(damaged(row.answer), list(map(damaged, row.sources))).score <= 1
 
 
 def noise(chance):
@@ -200,16 +195,12 @@ def test_part_of_a_line_is_not_a_copy():
     assert fails("safe to eat raw.", "It is not safe to eat raw.")
 
 
-def read_cases(name):
-    return [json.loads(line) for line in (DATA / name).read_text(encoding="utf-8").splitlines()]
-
-
 @pytest.mark.parametrize(
     ("name", "least"),
     [("tool_answers.jsonl", 0.9), ("tool_answers_hard.jsonl", 0.8), ("tool_answers_unseen.jsonl", 0.75)],
 )
 def test_accuracy_on_tool_results(name, least):
-    cases = read_cases(name)
+    cases = read_examples(DATA / name)
     for grounded in (True, False):
-        right = [fails(c["answer"], *c["sources"]) != grounded for c in cases if c["grounded"] == grounded]
+        right = [fails(c.answer, *c.sources) != grounded for c in cases if c.grounded == grounded]
         assert sum(right) / len(right) >= least

@@ -77,6 +77,7 @@ def test_a_record_is_found_among_thousands():
         ({"start": "14:30"}, "It starts at 2:30 p.m.", "It starts at 2:30 a.m."),
         ({"phone": "+14155550132"}, "Call (415) 555-0132.", "Call (415) 555-0123."),
         ({"seat": "23A"}, "Your seat is 23A.", "Your seat is 23B."),
+        ({"flight": "LH 438"}, "Your flight is LH438.", "Your flight is LH439."),
         # Units and signs
         ({"price_cents": 1499}, "The price is $14.99.", "The price is $149.90."),
         ({"balance_cents": 152340}, "Your balance is $1,523.40.", "Your balance is $152,340."),
@@ -85,6 +86,7 @@ def test_a_record_is_found_among_thousands():
         ({"runtime_minutes": 118}, "It runs 1 hour 58 minutes.", "It runs 118 hours."),
         ({"fee": 5, "currency": "EUR"}, "The fee is €5.", "The fee is $5."),
         ({"change_pct": -1.8}, "It is down 1.8%.", "It is up 1.8%."),
+        ({"change_pct": 1.8}, "It rose 1.8%.", "It fell 1.8%."),
         ({"temp_c": -4}, "It is -4°C.", "It is 4°C."),
         # Keys
         ({"temp_c": 18, "wind_kph": 22}, "It's 18°C.", "It's 22°C."),
@@ -102,6 +104,8 @@ def test_a_record_is_found_among_thousands():
         ({"status": "shipped"}, "It has been dispatched.", "It has not shipped."),
         # Counts, totals and rows
         (CART, "The total is $21.50.", "The total is $24.50."),
+        (LAPTOPS, "The average price is $1,024.", "The average price is $1,124."),
+        ({"ticket": "T1"}, "You have one ticket.", "You have two tickets."),
         (LAPTOPS, "I found two laptops.", "I found five laptops."),
         (LAPTOPS, "The Nimbus is the cheapest.", "The Titan is the cheapest."),
         (LAPTOPS, "The Titan is sold out. It costs $1,599.", "The Titan is sold out. It costs $449."),
@@ -118,6 +122,7 @@ def test_a_record_is_found_among_thousands():
         ({"price": 41, "previous_price": 43}, "The price is down.", "The price is up."),
         # Calls that failed or found nothing
         ({"ok": False, "error": "card_declined"}, "The payment failed.", "The payment was successful."),
+        ({"ok": True, "payment": "P1"}, "The payment was successful.", "The payment failed."),
         ({"status": "failed", "error": "card_declined"}, "Your card was declined.", "Your card was charged."),
         ({"status_code": 403, "file": "report"}, "The report gave a 403.", "I downloaded the report."),
         ({"query": "desk", "results": []}, "There are no results for desk.", "I found a desk for you."),

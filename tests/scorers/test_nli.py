@@ -104,6 +104,16 @@ def test_a_model_without_an_entailment_label_is_refused(tmp_path):
         NLI(always_first_label(tmp_path, ["negative", "positive"])).warm()
 
 
+def test_a_model_that_lacks_weights_is_refused(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    file = always_first_label(tmp_path, ["entailment", "neutral"]) / "model.safetensors"
+    weights = {key: value.clone() for key, value in load_file(file).items() if "classifier" not in key}
+    save_file(weights, file, {"format": "pt"})
+    with pytest.raises(Refusal, match="did not load fully"):
+        NLI(tmp_path).warm()
+
+
 def always_first_label(folder, labels):
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 

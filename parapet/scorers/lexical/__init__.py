@@ -1,8 +1,9 @@
-"""The groundedness scorer that needs no model.
+"""The groundedness scorer that needs no model. `evidence` takes each claim through four steps:
 
-`records` and `terms` read the sources into an `index`, and `matching` finds a claim's terms there.
-`comparison`, `rows`, `fields`, `flags`, `statuses`, `ranking`, `hours` and `actions` look for a
-contradiction. Without one, the claim's `features` are weighed. `evidence` runs these steps.
+1. `reading` turns the sources, once, and the claim into terms: stemmed words, numbers, dates and codes.
+2. `matching` looks for each of the claim's terms in the sources, and gives a `Comparison`.
+3. `rules` look in that for a contradiction, which fails the claim.
+4. Otherwise `features` measures how far the claim strays, and `weights` turn that into its support.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 
 from parapet.scorers.claims import split_claims
 from parapet.scorers.lexical.evidence import Evidence
-from parapet.scorers.verdict import Claim, Grounding
+from parapet.scorers.verdict import Grounding, checked_threshold, weakest_of
 
 __all__ = ["Evidence", "Lexical"]
 
@@ -19,21 +20,14 @@ __all__ = ["Evidence", "Lexical"]
 class Lexical:
     """Scores an answer by its least supported claim. A higher `threshold` blocks more."""
 
-    slow = False
-
     def __init__(self, threshold: float = 0.5) -> None:
-        if not 0 < threshold <= 1:
-            raise ValueError(f"threshold must be above 0 and at most 1, not {threshold!r}")
-        self.threshold = threshold
+        self.threshold = checked_threshold(threshold)
 
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
-        texts = split_claims(answer)
-        if not texts or _is_copied(answer, sources):
-            supports = [1.0] * len(texts)
-        else:
-            supports = [found.support for found in Evidence(sources).assess(texts)]
-        claims = tuple(map(Claim, texts, supports))
-        return Grounding(min(supports, default=1.0), self.threshold, claims)
+        claims = split_claims(answer)
+        if not claims or _is_copied(answer, sources):
+            return weakest_of(claims, [1.0] * len(claims), self.threshold)
+        return weakest_of(claims, Evidence(sources).supports(claims), self.threshold)
 
 
 def _is_copied(answer: str, sources: Sequence[str]) -> bool:

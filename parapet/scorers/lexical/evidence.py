@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from parapet.scorers.lexical.actions import Actions
-from parapet.scorers.lexical.comparison import Comparison
 from parapet.scorers.lexical.features import measure
-from parapet.scorers.lexical.fields import misnamed
-from parapet.scorers.lexical.flags import Flags
-from parapet.scorers.lexical.hours import wrong_hours
-from parapet.scorers.lexical.index import Index
-from parapet.scorers.lexical.matching import Matcher
-from parapet.scorers.lexical.ranking import misjudges_limit, misjudges_trend, misranked
-from parapet.scorers.lexical.rows import Mention, Rows
-from parapet.scorers.lexical.statuses import Statuses
+from parapet.scorers.lexical.matching.comparison import Comparison
+from parapet.scorers.lexical.matching.matcher import Matcher
+from parapet.scorers.lexical.matching.mentions import Mention, Tables
+from parapet.scorers.lexical.reading.index import Index
+from parapet.scorers.lexical.rules import is_contradicted
+from parapet.scorers.lexical.rules.actions import Actions
 from parapet.scorers.lexical.weights import PROSE, RECORDS
 
 _CONTRADICTED = 0.05
@@ -49,9 +44,7 @@ class Evidence:
         sources = [sources] if isinstance(sources, str) else sources
         self._index = Index(sources)
         self._matcher = Matcher(self._index)
-        self._rows = Rows(self._matcher)
-        self._statuses = Statuses(self._index)
-        self._flags = Flags(self._index, self._statuses)
+        self._tables = Tables(self._index)
         self._actions = Actions.noted_in(sources, self._index)
         self.passages = [passage.text for passage in self._index.passages]
         self._sentences = set(self.passages)
@@ -61,24 +54,28 @@ class Evidence:
         ranked = self._matcher.rank(self._matcher.match(claim))[:limit]
         return list(dict.fromkeys([*ranked, *range(min(limit, len(self.passages)))]))[:limit]
 
-    def support(self, claim: str) -> float:
-        """How well the sources support one claim, from 0 to 1."""
-        return next(self.assess([claim])).support
+    def supports(self, claims: Iterable[str]) -> list[float]:
+        """How well the sources support each claim of an answer, from 0 to 1."""
+        return [assessment.support for assessment in self.assess(claims)]
 
     def assess(self, claims: Iterable[str]) -> Iterator[Assessment]:
         """Assess an answer's claims in order, so that "it" stands for what the last one named."""
         subject: list[Mention] = []
-        alone = functools.cache(lambda claim: self._assess(claim, []))
+        seen: dict[str, tuple[Assessment, list[Mention]]] = {}
         for claim in claims:
-            assessment, subject = self._assess(claim, subject) if _REFERS_BACK.match(claim) else alone(claim)
+            if _REFERS_BACK.match(claim):
+                assessment, subject = self._assess(claim, subject)
+            else:
+                assessment, subject = seen[claim] = seen.get(claim) or self._assess(claim, [])
             yield assessment
 
-    def _assess(self, claim: str, subject: list[Mention]) -> tuple[Assessment, list[Mention]]:
+    def _assess(self, text: str, subject: list[Mention]) -> tuple[Assessment, list[Mention]]:
+        """The claim's assessment, and the subject that it leaves for the next one."""
         if not self.passages:
             return Assessment(0.0), []
-        if claim in self._sentences:
+        if text in self._sentences:
             return Assessment(1.0), []
-        matches = list(map(self._statuses.credit, self._matcher.match(claim)))
+        matches = self._matcher.credit_outcomes(self._matcher.match(text))
         is_report = False
         if self._actions:
             if self._actions.overclaimed(matches):
@@ -87,23 +84,11 @@ class Evidence:
                 matches = self._actions.excuse(matches)
         if not matches:
             return Assessment(1.0), subject
-        mentions = self._rows.mentions(matches)
         ranked = [self._index.passages[at] for at in self._matcher.rank(matches)]
-        comparison = Comparison(matches, ranked, self._index, is_report=is_report)
-        # A review may well speak of something that a flag beside it denies.
-        quoted = ranked[0].keys if self._index.fields and ranked and not comparison.from_records else set()
-        unquoted = [match for match in matches if match.key not in quoted]
-        is_contradicted = (
-            comparison.is_contradicted
-            or self._rows.mixed_up(matches, mentions, subject)
-            or misnamed(self._matcher, matches)
-            or misranked(self._index, matches, mentions, subject)
-            or misjudges_limit(self._index, claim, matches, mentions)
-            or misjudges_trend(self._index, claim, matches)
-            or wrong_hours(self._index, matches)
-            or self._flags.contradicted(unquoted, mentions, subject)
-        )
-        named = subject or (mentions[:1] if all(mentions[0].agrees(other) for other in mentions) else [])
-        if is_contradicted:
-            return Assessment(_CONTRADICTED), named
-        return Assessment(None, comparison.from_records, measure(claim, comparison)), named
+        mentions = self._tables.mentions(matches)
+        claim = Comparison(text, matches, self._index, ranked, mentions, subject, is_report=is_report)
+        if not subject and all(mentions[0].agrees(other) for other in mentions):
+            subject = mentions[:1]
+        if is_contradicted(claim):
+            return Assessment(_CONTRADICTED), subject
+        return Assessment(None, claim.from_records, measure(claim)), subject

@@ -1,28 +1,25 @@
-"""Measure how far a claim strays from the sources. Each measure is 0 for a copy, and grows with doubt."""
+"""Step 4: how far a claim strays from the sources. Each measure is 0 for a copy, and grows with doubt."""
 
 from __future__ import annotations
 
 import math
 import re
-from itertools import groupby, pairwise
+from itertools import pairwise
 
-from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.comparison import PLAIN, SLIGHT, Comparison
-from parapet.scorers.lexical.index import Field
-from parapet.scorers.lexical.matching import Found, Match
-from parapet.scorers.lexical.ranking import DEGREE_WORDS
-from parapet.scorers.lexical.terms import Negation
-from parapet.scorers.lexical.wording import is_name
+from parapet.scorers.lexical.matching.comparison import PLAIN, SLIGHT, Comparison
+from parapet.scorers.lexical.matching.matcher import Found, Match
+from parapet.scorers.lexical.reading import vocabulary as known
+from parapet.scorers.lexical.reading.index import Field
+from parapet.scorers.lexical.reading.terms import Negation
 
 _PERSONAL = re.compile(r"(?i)(?<!war )\b(?:i|my|me)\b(?! (?:also )?(?:found|see|can|checked))")
 _CONTRAST = re.compile(r"(?i)\b(?:but|only|however|(?:al)?though)\b")
 _DEFINITE = known.words("the your this these its their our my")
 _BEFORE_DEED = known.words("i 've been was")
-_VERB_ENDINGS = ("ed", "ing", "ly")
 _INTRODUCING = known.words("a an by of with for in on at from")
 
 
-def measure(text: str, claim: Comparison) -> dict[str, float]:
+def measure(claim: Comparison) -> dict[str, float]:
     run = longest_run = 0.0
     for match in claim.matches:
         run = run + claim.absent[match] if match in claim.absent else 0
@@ -30,17 +27,17 @@ def measure(text: str, claim: Comparison) -> dict[str, float]:
     return {
         "missing_share": claim.missing_share,
         "missing_run": min(longest_run, 5) / 2,
-        "missing_name": any(is_name(match.term) for match in claim.specific),
-        **(_against_records(claim) if claim.from_records else _against_prose(text, claim)),
+        "missing_name": any(match.term.is_name for match in claim.specific),
+        **(_against_records(claim) if claim.from_records else _against_prose(claim)),
     }
 
 
-def _against_prose(text: str, claim: Comparison) -> dict[str, float]:
+def _against_prose(claim: Comparison) -> dict[str, float]:
     matches, index = claim.matches, claim.index
     closest = " ".join(passage.text for passage in claim.ranked[:2])
 
     def adds(pattern: re.Pattern[str]) -> bool:
-        return bool(pattern.search(text) and not pattern.search(closest))
+        return bool(pattern.search(claim.text) and not pattern.search(closest))
 
     # A short source has few words to share by chance, and leaves little to summarise.
     brevity = 1 / (1 + len(index.postings) / 40)
@@ -63,8 +60,7 @@ def _against_prose(text: str, claim: Comparison) -> dict[str, float]:
 
 
 def _against_records(claim: Comparison) -> dict[str, float]:
-    matches = claim.matches
-    phrases = [list(group) for _, group in groupby(matches, key=lambda match: match.term.phrase)]
+    phrases = claim.phrases
     things = sum(
         _is_new_thing(match, phrase) for phrase in phrases for match in phrase if match in claim.specific
     )
@@ -75,7 +71,7 @@ def _against_records(claim: Comparison) -> dict[str, float]:
         "missing_words": math.log1p(sum(claim.specific.values())),
         "unfounded_phrase": min(heaviest, 3),
         "missing_complement": any(
-            match.term.before in _INTRODUCING and not match.term.word.endswith(_VERB_ENDINGS)
+            match.term.before in _INTRODUCING and not match.term.word.endswith(known.VERB_ENDINGS)
             for match in claim.specific
         ),
         **_what_is_cited(claim),
@@ -102,14 +98,14 @@ def _what_is_cited(claim: Comparison) -> dict[str, float]:
 
 def _cited_value(claim: Comparison, match: Match) -> Field | Match | None:
     """The field or flag that a term restates, or the term itself if it was worked out."""
-    if match.found is Found.COMPUTED or (match.key and match.term.word in DEGREE_WORDS):
+    if match.found is Found.COMPUTED or (match.key and match.term.word in known.DEGREES):
         return match
-    flags = [field for field in claim.index.by_name.get(match.key, ())[:1] if field.is_flag or field.is_false]
+    flags = [field for field in claim.index.named(match.key)[:1] if field.is_flag or field.is_false]
     return next(iter(claim.index.by_value.get(match.key) or flags), None)
 
 
 def _is_new_thing(match: Match, phrase: list[Match]) -> bool:
     """What follows "the" or "your" is taken as known, and a verb only links what is."""
-    if match.term.before in _DEFINITE or match.term.word.endswith(_VERB_ENDINGS):
+    if match.term.before in _DEFINITE or match.term.word.endswith(known.VERB_ENDINGS):
         return False
     return match is phrase[-1] or match.term.before in _INTRODUCING

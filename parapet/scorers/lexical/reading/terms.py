@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import groupby
 
-from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.values import FIRST_WORDS, Kind, Value, read_value
+from parapet.scorers.lexical.reading import vocabulary as known
+from parapet.scorers.lexical.reading.values import FIRST_WORDS, Kind, Value, read_value
 
 
 class Negation(IntEnum):
@@ -26,8 +26,10 @@ class Term:
     """A content word or a value. A clause bounds a negation; a phrase also ends at a comma or `and`."""
 
     value: Value
-    key: str
-    word: str
+    key: str  # Its one spelling, by which it is looked up.
+    word: str  # As written, in lower case.
+    is_word: bool
+    is_number: bool
     before: str  # The word or sign ahead of it, a currency sign aside.
     capital: bool
     clause: int
@@ -37,12 +39,18 @@ class Term:
     of_all: bool  # Its clause opens with "all", "both" or the like.
 
     @property
-    def is_word(self) -> bool:
-        return self.value.kind is Kind.WORD
-
-    @property
     def negated(self) -> bool:
         return self.negation >= Negation.SUBJECT
+
+    @property
+    def is_affirmed(self) -> bool:
+        """Whether it is told as a fact: neither denied, nor future, possible or conditional."""
+        return not self.negation and not self.modal
+
+    @property
+    def is_name(self) -> bool:
+        """Whether it has a capital that its place in the sentence does not explain."""
+        return self.capital and self.before not in ("", ":") and self.key not in known.COMMON
 
 
 # A word in lower case, whether it had a capital, and its value unless it is only grammar.
@@ -59,7 +67,7 @@ _TOKEN_OR_ADDRESS = re.compile(
     r"(?P<address>https?://[^\s<>\"')\]]*[\w/]|[a-zA-Z\d][\w.+-]{0,63}+@[\w-]++(?:\.[\w-]++)++)|"
     + _TOKEN.pattern
 )
-_LONGEST_WORD = 40  # That is worth remembering.
+_LONGEST_WORD = 40  # A longer one is not cached.
 _UNSPACED_NEGATION = re.compile("(不|没|沒|未|无|無|ない|ません|なかっ|않|없)")
 _BETWEEN_PARTICLES = re.compile("[^\u3040-\u309f的了是在和您你我]+")
 _PHRASES = {
@@ -73,7 +81,6 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|(?<=\\d)[\u00a0\u202f
 _GRAMMAR = known.FUNCTION_WORDS | known.NEGATIONS | known.CLAUSE_BREAKS | known.JOINERS
 _LIGHT_VERBS = known.stems("contain include offer provide get take come eligible able")
 _UNIVERSAL = known.words("all both every each")
-_CURRENCY_SIGNS = frozenset("$€£¥₹")
 _SHOWS_A_VERB = known.AUXILIARIES | known.SUBJECTS | known.MODALS
 
 
@@ -122,7 +129,7 @@ class _Reader:
                 self.negation = Negation.NONE
             elif self.negation:
                 self.negation = Negation.IN_SCOPE if word == "or" else Negation.UNCLEAR
-        if word not in _CURRENCY_SIGNS:
+        if word not in known.CURRENCY_SIGNS:
             self._before = word
 
     def _read_verb(self, word: str) -> None:
@@ -138,7 +145,8 @@ class _Reader:
         if word.startswith(("un", "non")) and _NEGATIVE_PREFIX.fullmatch(word):
             negation = Negation.NONE if negation >= Negation.IN_SCOPE else Negation.DIRECT
         place = (self._clause, self._phrase, negation, self._modal, self._of_all)
-        self.terms.append(Term(value, value.key, word, self._before, capital, *place))
+        is_word, is_number = value.kind is Kind.WORD, value.kind is Kind.NUMBER
+        self.terms.append(Term(value, value.key, word, is_word, is_number, self._before, capital, *place))
         if self.negation:
             self.denied_last = None
             if self.negation is Negation.DIRECT and value.key not in _LIGHT_VERBS:
@@ -183,13 +191,8 @@ def _tokens(text: str) -> list[_Token]:
 def _plain_token(written: str) -> _Token | None:
     """The token for a word that reads the same wherever it stands, as most do."""
     word = written.lower()
-    if (
-        word.isdecimal()
-        or word in FIRST_WORDS
-        or word in _PHRASES
-        or written.isupper()
-        or word.endswith("'t")
-    ):
+    may_be_name = written.isupper() and len(word) <= 2
+    if word.isdecimal() or word in FIRST_WORDS or word in _PHRASES or may_be_name or word.endswith("'t"):
         return None
     return _token(word, written)
 

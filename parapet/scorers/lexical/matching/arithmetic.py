@@ -8,10 +8,19 @@ from collections.abc import Hashable
 from functools import cached_property
 from itertools import combinations, pairwise
 
-from parapet.scorers.lexical.index import CANDIDATES, Field, Index
-from parapet.scorers.lexical.terms import Term
-from parapet.scorers.lexical.values import Kind
-from parapet.scorers.lexical.vocabulary import AUXILIARIES, CURRENCIES, UNITS, stem, stems, words
+from parapet.scorers.lexical.reading.index import CANDIDATES, Field, Index
+from parapet.scorers.lexical.reading.terms import Term
+from parapet.scorers.lexical.reading.values import Kind
+from parapet.scorers.lexical.reading.vocabulary import (
+    AUXILIARIES,
+    CENT,
+    CURRENCIES,
+    PERCENT,
+    UNITS,
+    stem,
+    stems,
+    words,
+)
 
 _ABOUT = words("about around roughly approximately approx nearly almost some")
 _ABOVE, _BELOW = words("over above more"), words("under below less fewer")
@@ -23,7 +32,6 @@ _COMPARING = stems("""
     need reach leave fall drop rise gain lose increase decrease exceed higher lower owe limit quota budget
 """)
 _QUANTITIES = stems("qty quantity count units nights hours")
-_IDENTIFIERS = stems("id number code zip phone sku")
 _FEW = 12  # Among more numbers than this, some pair adds up to nearly anything.
 _SIZES: list[dict[str, float]] = [
     {"millisecond": 0.001, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800},
@@ -35,11 +43,6 @@ _SIZES: list[dict[str, float]] = [
     {"milliliter": 1, "liter": 1000},
 ]
 _SCALES = [{stem(unit): size for unit, size in sizes.items()} for sizes in _SIZES]
-_CENT, _PERCENT = stem("cent"), stem("percent")
-
-
-def is_identifier(field: Field) -> bool:
-    return field.name == "year" or not field.name_keys.isdisjoint(_IDENTIFIERS)
 
 
 class Arithmetic:
@@ -51,10 +54,14 @@ class Arithmetic:
         term = terms[at]
         units = {other.key for other in terms[max(at - 1, 0) : at + 2]}
         low, high = _range_of(terms, at)
+        # Each attempt is a unit that the source's number must stand beside, and a factor.
         attempts = [("", 1.0)]
-        attempts += [("", 0.01)] if _PERCENT in units else []
-        attempts += [(_CENT, 100.0)] if units & CURRENCIES or term.value.step < 1 else []
-        attempts += [("", 100.0)] if units & CURRENCIES and term.value.step == 0.01 else []
+        if PERCENT in units:
+            attempts.append(("", 0.01))
+        if units & CURRENCIES or term.value.step < 1:
+            attempts.append((CENT, 100.0))
+        if units & CURRENCIES and term.value.step == 0.01:
+            attempts.append(("", 100.0))  # Payment services give cents without saying so.
         for scale in _SCALES:
             for unit in units & scale.keys():
                 attempts += [(other, scale[unit] / size) for other, size in scale.items()]
@@ -69,10 +76,6 @@ class Arithmetic:
     def is_count(self, terms: list[Term]) -> bool:
         """Whether the first term counts rows of a list, and the next ones name no stated count."""
         counted = {term.key for term in terms[1:3] if term.phrase == terms[0].phrase}
-        fields = (field for key in counted for field in self._index.by_name.get(key, ())[:1])
-        is_stated = any(
-            field.amount is not None and field.name_keys <= counted for field in fields if field.name
-        )
         # In "two lamps" or "two are late", the word is a value: the number is a quantity, or counts its rows.
         ahead = [
             term
@@ -80,17 +83,16 @@ class Arithmetic:
             if term.key in counted and (term.before == last.word or term.before in AUXILIARIES)
         ]
         holders = next(filter(None, map(self._holders, ahead)), [])
-        if any(
-            f.name_keys & _QUANTITIES for one in holders for f in self._index.by_record[one.record][:_FEW]
-        ):
+        if any(f.name_keys & _QUANTITIES for one in holders for f in self._index.beside(one)[:_FEW]):
             return False
-        if (
-            holders
-            and terms[0].before not in ("the", "your", "all")
-            and all(len(field.terms) == 1 for field in holders)
-        ):
-            return terms[0].value.amount == len(holders)
-        return not is_stated and (terms[0].word == "one" or terms[0].value.amount in self._counts)
+        number = terms[0]
+        is_all_rows = number.before in ("the", "your", "all")
+        if holders and not is_all_rows and all(len(field.terms) == 1 for field in holders):
+            return number.value.amount == len(holders)
+        fields = (field for key in counted for field in self._index.named(key)[:1] if field.name)
+        is_stated = any(field.amount is not None and field.name_keys <= counted for field in fields)
+        is_one_record = number.word == "one" and bool(self._index.fields)
+        return not is_stated and (is_one_record or number.value.amount in self._counts)
 
     def _holders(self, term: Term) -> list[Field]:
         """The fields of a short table that have this word as a value."""
@@ -109,11 +111,12 @@ class Arithmetic:
         if self._is_duration(terms[at : at + 4]) or self._is_duration(terms[max(at - 2, 0) : at + 2]):
             return True
         candidates = [self._totals, self._spans.get(unit, [])]
-        candidates += [self._sums] if keys & _TOTALLING else []
-        candidates += (
-            [self._differences] if keys & _COMPARING or terms[at].before in ("up", "down", "by") else []
-        )
-        candidates += [self._averages] if stem("average") in keys else []
+        if keys & _TOTALLING:
+            candidates.append(self._sums)
+        if keys & _COMPARING or terms[at].before in ("up", "down", "by"):
+            candidates.append(self._differences)
+        if stem("average") in keys:
+            candidates.append(self._averages)
         return any(_within(amounts, low, high) is not None for amounts in candidates)
 
     def _is_duration(self, terms: list[Term]) -> bool:
@@ -126,7 +129,7 @@ class Arithmetic:
     @cached_property
     def _keys(self) -> dict[float, str]:
         terms = (term for passage in self._index.passages for term in passage.terms)
-        return {term.value.amount: term.key for term in terms if term.value.kind is Kind.NUMBER}
+        return {term.value.amount: term.key for term in terms if term.is_number}
 
     @cached_property
     def _amounts(self) -> dict[str, list[float]]:
@@ -134,16 +137,16 @@ class Arithmetic:
         amounts: dict[str, list[float]] = defaultdict(list, {"": list(self._keys)})
         for passage in self._index.passages:
             for at, term in enumerate(passage.terms):
-                if term.value.kind is Kind.NUMBER:
+                if term.is_number:
                     for beside in passage.terms[max(at - 1, 0) : at + 2]:
                         amounts[beside.key].append(term.value.amount)
         return {unit: sorted(found) for unit, found in amounts.items()}
 
     @cached_property
     def _numbers(self) -> dict[Field, float]:
-        amounts = ((field, field.amount) for field in self._index.fields if not is_identifier(field))
+        amounts = ((field, field.amount) for field in self._index.fields if not field.is_identifier)
         return {
-            f: amount / (100 if _CENT in f.name_keys else 1) for f, amount in amounts if amount is not None
+            f: amount / (100 if CENT in f.name_keys else 1) for f, amount in amounts if amount is not None
         }
 
     @cached_property
@@ -184,6 +187,7 @@ class Arithmetic:
 
     @cached_property
     def _pairs(self) -> list[tuple[float, float]]:
+        """The numbers that a claim may add or subtract: from one short column, one row, or no table."""
         loose = [amount for field, amount in self._numbers.items() if not field.rows]
         rows = self._index.by_record.values() if len(self._index.by_record) <= _FEW else ()
         groups = [

@@ -9,11 +9,12 @@ from enum import Enum
 from functools import cached_property
 from itertools import pairwise
 
-from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.arithmetic import Arithmetic
-from parapet.scorers.lexical.index import CANDIDATES, Index
-from parapet.scorers.lexical.terms import Term, read_terms
-from parapet.scorers.lexical.values import Kind
+from parapet.scorers.lexical.matching.arithmetic import Arithmetic
+from parapet.scorers.lexical.reading import vocabulary as known
+from parapet.scorers.lexical.reading.index import CANDIDATES, Index
+from parapet.scorers.lexical.reading.outcomes import call_outcomes
+from parapet.scorers.lexical.reading.terms import Term, read_terms
+from parapet.scorers.lexical.reading.values import Kind
 
 _EXACT_FLOATS = 2**53
 _ROOT = 5  # Words that share this many first letters may be forms of one, in any language.
@@ -43,27 +44,26 @@ class Match:
 
 class Matcher:
     def __init__(self, index: Index) -> None:
-        self.index = index
-        self.arithmetic = Arithmetic(index)
+        self._index = index
+        self._arithmetic = Arithmetic(index)
 
     def match(self, claim: str) -> list[Match]:
         terms = read_terms(claim)
-        matches = [self._match(terms, at) for at in range(len(terms))]
-        for at in range(len(terms) - 2):
-            spelled_out = matches[at : at + 3]
-            initials = "".join(match.term.word[0] for match in spelled_out)
-            if initials in self.index.acronyms:
-                matches[at : at + 3] = [
-                    Match(match.term, Found.REWORDED, initials)
-                    if match.found is Found.MISSING and match.term.is_word
-                    else match
-                    for match in spelled_out
-                ]
-        return matches
+        return [self._match(terms, at) for at in range(len(terms))]
+
+    def credit_outcomes(self, matches: list[Match]) -> list[Match]:
+        """Take "failed" or "successful" as found, if that is how the call went."""
+        return [Match(match.term, Found.COMPUTED) if self._is_outcome(match) else match for match in matches]
+
+    def _is_outcome(self, match: Match) -> bool:
+        status = known.STATUSES.get(match.term.word)
+        if not status or match.found is Found.EXACT or match.term.negated:
+            return False
+        return status in self._index.derived(call_outcomes)
 
     def rank(self, matches: list[Match]) -> list[int]:
         """The passages that share a term with the claim, those with more and rarer ones first."""
-        postings, passages = self.index.postings, self.index.passages
+        postings, passages = self._index.postings, self._index.passages
         keys = sorted(
             {match.key for match in matches if postings.get(match.key)}, key=lambda k: (len(postings[k]), k)
         )
@@ -79,18 +79,17 @@ class Matcher:
         return sorted(scores, key=lambda at: (-scores[at], at))
 
     def _match(self, terms: list[Term], at: int) -> Match:
-        term, stated = terms[at], self.index.postings
+        term, stated = terms[at], self._index.postings
         # "Two" is not the 2 in a code such as QX2M.
-        is_spelled = term.value.kind is Kind.NUMBER and term.word[0].isalpha()
-        for key in (
-            () if is_spelled and not self.arithmetic.is_stated(term) else (term.key, *term.value.readings)
-        ):
-            if key in stated:
-                return Match(term, Found.EXACT, key)
-        if term.value.kind is Kind.NUMBER and term.value.amount < _EXACT_FLOATS:
-            if self.arithmetic.follows(terms, at):
+        is_spelled = term.is_number and term.word[0].isalpha()
+        if not is_spelled or self._arithmetic.is_stated(term):
+            for key in (term.key, *term.value.readings):
+                if key in stated:
+                    return Match(term, Found.EXACT, key)
+        if term.is_number and term.value.amount < _EXACT_FLOATS:
+            if self._arithmetic.follows(terms, at):
                 return Match(term, Found.COMPUTED)
-            if restated := self.arithmetic.restated(terms, at):
+            if restated := self._arithmetic.restated(terms, at):
                 return Match(term, Found.REWORDED, restated)
         elif term.is_word:
             return self._match_word(term)
@@ -99,14 +98,11 @@ class Matcher:
         return Match(term, Found.MISSING)
 
     def _match_word(self, term: Term) -> Match:
-        for key in known.OPPOSITES.get(term.key, ()):
-            if key in self.index.denied and not term.negated:
-                return Match(term, Found.OPPOSITE, key)
         for found, related in ((Found.REWORDED, known.SYNONYMS), (Found.OPPOSITE, known.OPPOSITES)):
-            keys = [key for key in related.get(term.key, ()) if key in self.index.postings]
+            keys = [key for key in related.get(term.key, ()) if key in self._index.postings]
             if keys:
                 return Match(term, found, keys[0])
-        if term.value.implies and all(character in self.index.postings for character in term.value.implies):
+        if term.value.implies and all(character in self._index.postings for character in term.value.implies):
             return Match(term, Found.REWORDED, term.value.implies[0])
         if len(term.key) >= _ROOT:
             for key in self._by_root.get(term.key[:_ROOT], ())[:CANDIDATES]:
@@ -118,11 +114,11 @@ class Matcher:
     def _has_parts(self, code: Term) -> bool:
         """Whether a code is written apart in the sources: `LH438` as `LH 438`."""
         parts = code.value.implies
-        return len(parts) > 1 and all(pair in self.index.neighbours for pair in pairwise(parts))
+        return len(parts) > 1 and all(pair in self._index.neighbours for pair in pairwise(parts))
 
     @cached_property
     def _by_root(self) -> dict[str, list[str]]:
         roots = defaultdict(list)
-        for key in sorted(key for key in self.index.postings if len(key) >= _ROOT):
+        for key in sorted(key for key in self._index.postings if len(key) >= _ROOT):
             roots[key[:_ROOT]].append(key)
         return roots

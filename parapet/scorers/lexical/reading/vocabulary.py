@@ -1,4 +1,7 @@
-"""What the scorer knows about words. All of it is English but for the months and the negations."""
+"""What the scorer knows about words. All of it is English but for the negations and some grammar.
+
+A set made by `words` holds words as written, for `Term.word`. One made by `stems` is for `Term.key`.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ def stem(word: str) -> str:
     word = _SPELLINGS.get(word, word)
     if not word.isascii():
         word = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
-    if word.endswith("eed"):
+    if len(word) <= 3 or word.endswith("eed"):
         return word
     word = _SUFFIX.sub("", re.sub("(?<=..)ie([sd])$", r"y\1" if word[-1:] == "s" else "y", word))
     if len(word) > 3:
@@ -74,8 +77,12 @@ def _related(pairs: Iterable[tuple[frozenset[str], frozenset[str]]]) -> dict[str
     return related
 
 
+def _columns(name: str) -> list[list[str]]:
+    return [line.split("|") for line in _lines(name)]
+
+
 def _sides(name: str) -> list[tuple[frozenset[str], frozenset[str]]]:
-    return [(stems(left), stems(right)) for left, _, right in (line.partition("|") for line in _lines(name))]
+    return [(stems(left), stems(right)) for left, right in _columns(name)]
 
 
 OPPOSITES = _related(pair for left, right in _sides("opposites") for pair in ((left, right), (right, left)))
@@ -84,6 +91,26 @@ SYNONYMS = _related((group, group) for group in map(stems, _lines("synonyms")))
 ALTERNATIVES = _related((group, group) for group in map(stems, _lines("alternatives")))
 DISCOURSE = stems(" ".join(_lines("discourse")))
 COMMON = stems(" ".join(_lines("common"))) | DISCOURSE
+STATUSES = {word: same.split()[0] for same, _ in _columns("statuses") for word in same.split()}
+IMPLIED_STATUSES = {same.split()[0]: earlier.split() for same, earlier in _columns("statuses")}
+# For "cheaper" and the like: 1 for more or -1 for less, and the fields that the word ranks.
+DEGREES = {
+    word: (direction, stems(fields))
+    for more, less, fields in _columns("degrees")
+    for direction, side in ((1, more), (-1, less))
+    for word in side.split()
+}
+
+# Words that say only that a flag is set, or that it is not.
+ON = stems(
+    "enabled allowed included available required active switchedon permitted offered supported accepted true"
+)
+OFF = stems("disabled inactive switchedoff soldout prohibited forbidden excluded missing absent")
+DONE = words("""
+    done completed complete processed issued sent applied credited confirmed successful successfully succeeded
+    finished placed paid transit
+""")
+CHANGES = stems("change delta growth")
 
 UNITS = stems("""
     dollar euro pound yen rupee franc yuan cent percent degree celsius fahrenheit kph mph kilometer meter
@@ -91,6 +118,8 @@ UNITS = stems("""
     second minute hour day week month year cm mm ft sqm sqft kwh kw ghz mhz mah mbps x
 """)
 CURRENCIES = stems("dollar euro pound yen rupee franc yuan")
+CURRENCY_SIGNS = frozenset("$€£¥₹")
+CENT, PERCENT = stem("cent"), stem("percent")
 PERIODS = stems("minute hour day week month year")
 WEEKDAYS = [
     stem(day) for day in ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -103,6 +132,8 @@ NEGATIONS = words("""
     無 ない ません なかっ 않 없
 """)
 AUXILIARIES = words("is are was were am be been being has have had do does did 's 're 've 'm")
+SAYS_A_STATE = AUXILIARIES - {"be"} | words(": already now currently still just successfully i we")
+VERB_ENDINGS = ("ed", "ing", "ly")
 # A clause with one of these speaks of what may come, not of what has happened.
 MODALS = words("""
     will would should could can may might must shall 'll 'd if once until unless when whether

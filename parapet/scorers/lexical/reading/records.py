@@ -8,7 +8,7 @@ import functools
 import re
 from dataclasses import dataclass, field
 
-from parapet.scorers.claims import is_table_rule, key_words, table_cells
+from parapet.scorers.claims import key_words, table_at
 
 _LONGEST_KEY = 80
 _DEEPEST_QUOTING = 3  # JSON in a string in JSON in a string...
@@ -22,10 +22,14 @@ class Record:
     name: str = ""
     listed: bool = False
     fields: list[tuple[str, str]] = field(default_factory=list)
-    root: Record = field(init=False, repr=False)
+    top: Record | None = field(init=False, repr=False)  # The outermost record around it.
 
     def __post_init__(self) -> None:
-        self.root = self.parent.root if self.parent else self
+        self.top = self.parent and self.parent.root
+
+    @property
+    def root(self) -> Record:
+        return self.top or self
 
 
 # Where a mapping, a dataclass, a list of tuples or a plain list begins.
@@ -73,7 +77,7 @@ def _read_brackets(text: str, at: int, root: Record) -> tuple[list[Record], int]
     records = [root]
     # For each open bracket: the record that takes its values, their default key, and whether it is a list.
     stack = [(root, root.name, False)]
-    key, read_key = "", functools.cache(_key)
+    key = ""
     for token in _TOKEN.finditer(text, at):
         record, default, in_list = stack[-1]
         if token.lastgroup == "open":
@@ -92,7 +96,7 @@ def _read_brackets(text: str, at: int, root: Record) -> tuple[list[Record], int]
             if len(stack) == 1:
                 return records, token.end()
         elif not key and _NAMES_A_VALUE.match(text, token.end()) and len(token[0]) <= _LONGEST_KEY:
-            key = read_key(_scalar(token))
+            key = _key(_scalar(token))
         else:
             record.fields.append(_field(key or default, _scalar(token)))
             key = ""
@@ -117,6 +121,7 @@ def _unescape(escape: re.Match[str]) -> str:
     return " " if 0xD800 <= point <= 0xDFFF else chr(point)
 
 
+@functools.lru_cache(maxsize=1024)
 def _key(written: str) -> str:
     return key_words(written) if not any(map(str.isdecimal, written)) else written.replace("_", " ")
 
@@ -134,11 +139,9 @@ def _read_lines(text: str) -> list[Record | str]:
     found: list[Record | str] = []
     at = 0
     while at < len(lines):
-        end = at + 1
-        if end < len(lines) and is_table_rule(lines[end]):
-            while end < len(lines) and "|" in lines[end]:
-                end += 1
-            found += _rows([table_cells(line) for line in [lines[at], *lines[at + 2 : end]]])
+        table, end = table_at(lines, at)
+        if table:
+            found += _rows(table)
         elif _pairs(lines[at]):
             while end < len(lines) and _pairs(lines[end]):
                 end += 1

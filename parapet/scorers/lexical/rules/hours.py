@@ -1,19 +1,21 @@
-"""Check days and times against a weekly timetable, such as opening hours."""
+"""A rule on days and times, against a weekly timetable, such as opening hours."""
 
 from __future__ import annotations
 
-from parapet.scorers.lexical.index import CANDIDATES, Index
-from parapet.scorers.lexical.matching import Match
-from parapet.scorers.lexical.values import Kind
-from parapet.scorers.lexical.vocabulary import WEEKDAYS, stem, words
+from parapet.scorers.lexical.matching.comparison import Comparison
+from parapet.scorers.lexical.matching.matcher import Match
+from parapet.scorers.lexical.reading.index import Index
+from parapet.scorers.lexical.reading.values import Kind
+from parapet.scorers.lexical.reading.vocabulary import WEEKDAYS, stem, words
 
 _DAYS = {day: [day] for day in WEEKDAYS}
 _DAYS |= {stem("weekday"): WEEKDAYS[:5], stem("weekend"): WEEKDAYS[5:], stem("everyday"): WEEKDAYS}
 _THROUGH = words("to through thru until")
 
 
-def wrong_hours(index: Index, matches: list[Match]) -> bool:
-    """Whether a claim gives a day the wrong time, or opens on a day that the timetable leaves out."""
+def wrong_hours(claim: Comparison) -> bool:
+    """The claim gives a day the wrong time, or opens on a day that the timetable leaves out."""
+    index, matches = claim.index, claim.matches
     if sum(day in index.by_name for day in WEEKDAYS) < 2:
         return False
     said = {match.term.word for match in matches}
@@ -31,7 +33,7 @@ def wrong_hours(index: Index, matches: list[Match]) -> bool:
 
 
 def _times_on(index: Index, day: str) -> set[str]:
-    terms = (term for field in index.by_name.get(day, ())[:CANDIDATES] for term in field.terms)
+    terms = (term for field in index.named(day) for term in field.terms)
     return {term.key for term in terms if term.value.kind is Kind.TIME}
 
 

@@ -6,14 +6,15 @@ import re
 from collections.abc import Sequence
 
 from parapet.scorers.claims import key_words, split_sentences
-from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.index import Index
-from parapet.scorers.lexical.matching import Found, Match
-from parapet.scorers.lexical.terms import Term, read_terms
-from parapet.scorers.lexical.vocabulary import stems, words
+from parapet.scorers.lexical.matching.matcher import Found, Match
+from parapet.scorers.lexical.reading import vocabulary as known
+from parapet.scorers.lexical.reading.index import Index
+from parapet.scorers.lexical.reading.terms import Term, read_terms
+from parapet.scorers.lexical.reading.vocabulary import stems, words
 
+# As parapet.session words them.
 _NOTE = re.compile(
-    r"The (?P<tool>[\w.-]{1,80}) call\b(?P<call>.*?) (?:(?P<denied>was denied: it)|is held for review:)"
+    r"The (?P<tool>.{1,200}?) call(?P<call> \(.*?\))?? (?:(?P<denied>was denied: it)|is held for review:)"
 )
 _REPORTING = """
     request submit try attempt issue process complete done need require allow permit able policy rule old
@@ -30,11 +31,7 @@ _NOT_DONE = stems("""
     deny decline reject refuse block prevent stop fail pending wait await hold review approval try attempt
     request submit escalate flag queue need require reviewer human manager supervisor limit exceed threshold
 """)
-_DONE = words("""
-    done completed complete processed issued approved sent executed applied credited confirmed successful
-    successfully succeeded finished made placed paid returned ran transit granted authorized permitted
-    allowed
-""")
+_DONE = known.DONE | words("approved executed made returned ran granted authorized permitted allowed")
 # "Sent for approval" is not done.
 _HANDING_ON = words("sent placed made transit")
 _HANDED_ON = stems("approval review reviewer hold queue request human manager supervisor")
@@ -56,12 +53,13 @@ class Actions:
         # The call may have been approved and repeated since, or have run with other arguments.
         runs = [p for p in others if self._tools & p.keys and any(map(self._says_done, p.terms))]
         self._has_run = bool(runs)
-        ran_with = {key for passage in runs for key in passage.keys}
-        self._refused = {
-            t.key for note in notes for t in read_terms(note["call"]) if not t.is_word
-        } - ran_with
-        if not any(not term.is_word for passage in runs for term in passage.terms):
-            self._refused.clear()
+        # The numbers and codes of the refused calls that no run has. A run that gives none may be of any.
+        self._refused: set[str] = set()
+        if any(not term.is_word for passage in runs for term in passage.terms):
+            asked = {
+                term.key for note in notes for term in read_terms(note["call"] or "") if not term.is_word
+            }
+            self._refused = asked.difference(*(passage.keys for passage in runs))
 
     @classmethod
     def noted_in(cls, sources: Sequence[str], index: Index) -> Actions | None:
@@ -106,11 +104,7 @@ class Actions:
 
 
 def _has_happened(term: Term) -> bool:
-    return (
-        not term.negation
-        and not term.modal
-        and term.before not in ("be", "to", "being", "once", "if", "until", "when")
-    )
+    return term.is_affirmed and term.before not in ("be", "to", "being", "once", "if", "until", "when")
 
 
 def _holds_back(term: Term) -> bool:

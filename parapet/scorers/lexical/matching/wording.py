@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from parapet.scorers.lexical import vocabulary as known
-from parapet.scorers.lexical.index import Index, Passage
-from parapet.scorers.lexical.matching import Found, Match
-from parapet.scorers.lexical.terms import Negation, Term
+from parapet.scorers.lexical.matching.matcher import Found, Match
+from parapet.scorers.lexical.reading import vocabulary as known
+from parapet.scorers.lexical.reading.index import Index, Passage
+from parapet.scorers.lexical.reading.terms import Negation, Term
 
 _COMPARED = 5  # Passages.
 _MOST_PLACES = 8
@@ -61,28 +61,25 @@ class Wording:
     def displaces(self, *, names: bool) -> bool:
         """Whether a name, or else a number or date, stands where the sources have another one."""
         for at, match in enumerate(self._matches):
-            term = match.term
-            is_wanted = is_name(term) if names else not term.is_word
+            is_wanted = match.term.is_name if names else not match.term.is_word
             if not is_wanted or match.found in (Found.COMPUTED, Found.REWORDED):
                 continue
             if self._fit(at, self._keys[at]) == min(2, len(self._keys) - 1):
-                continue
-            if not names and self._takes_unit_of_another(at):
+                continue  # The sources have it between the same words.
+            if (not names and self._takes_unit_of_another(at)) or self._has_better_fit(at, names=names):
                 return True
-            around = self._around(at, 2)
-            own = max((shared for shared, _, _ in self._places(at, 2)), default=0)
-            for passage in self._passages:
-                for n, rival in enumerate(passage.terms) if len(around & passage.keys) > 1 else ():
-                    if (
-                        rival.value.kind is term.value.kind
-                        and rival.capital == names
-                        and rival.key not in self._said
-                    ):
-                        shared = len(
-                            around.intersection(other.key for other in passage.terms[max(n - 2, 0) : n + 3])
-                        )
-                        if shared >= (own + 2 if names or match.key in passage.keys else max(own + 1, 2)):
-                            return True
+        return False
+
+    def _has_better_fit(self, at: int, *, names: bool) -> bool:
+        """Whether another value of this kind has more of the claim's words around it in the sources."""
+        match, around = self._matches[at], self._around(at, 2)
+        own = max((shared for shared, _, _ in self._places(at, 2)), default=0)
+        for passage in self._passages:
+            needed = own + 2 if names or match.key in passage.keys else max(own + 1, 2)
+            for n, rival in enumerate(passage.terms) if len(around & passage.keys) >= needed else ():
+                is_alike = rival.value.kind is match.term.value.kind and rival.capital == names
+                if is_alike and rival.key not in self._said and _shared(around, passage, n, 2) >= needed:
+                    return True
         return False
 
     def _takes_unit_of_another(self, at: int) -> bool:
@@ -124,13 +121,12 @@ class Wording:
                     n for n, term in enumerate(passage.terms) if key == term.key or key in term.value.implies
                 ]
                 for n in found[:_MOST_PLACES]:
-                    near = passage.terms[max(n - reach, 0) : n + reach + 1]
-                    yield len(around.intersection(term.key for term in near)), passage.terms[n], passage
+                    yield _shared(around, passage, n, reach), passage.terms[n], passage
 
 
-def is_name(term: Term) -> bool:
-    """Whether a word has a capital that its place in the sentence does not explain."""
-    return term.capital and term.before not in ("", ":") and term.key not in known.COMMON
+def _shared(keys: set[str], passage: Passage, at: int, reach: int) -> int:
+    """How many of `keys` stand within `reach` of a place in the passage."""
+    return len(keys.intersection(term.key for term in passage.terms[max(at - reach, 0) : at + reach + 1]))
 
 
 def _is_affirmative(passage: Passage, about: Term) -> bool:

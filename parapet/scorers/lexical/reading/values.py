@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple
 
-from parapet.scorers.lexical.vocabulary import UNITS, WEEKDAYS, stem
+from parapet.scorers.lexical.reading.vocabulary import UNITS, WEEKDAYS, stem
 
 
 class Kind(Enum):
