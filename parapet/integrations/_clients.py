@@ -48,13 +48,13 @@ class Gate(NamedTuple):
     def check(self, prompts: Prompts) -> None:
         calls = self._calls(prompts)
         for call in calls:
-            keeper_for(call.session).check(call)
+            keeper_for(call.session).enforce(call)
         _let_through(prompts, calls)
 
     async def check_async(self, prompts: Prompts) -> None:
         calls = self._calls(prompts)
         for call in calls:
-            await keeper_for(call.session).check_async(call)
+            await keeper_for(call.session).enforce_async(call)
         _let_through(prompts, calls)
 
     def _calls(self, prompts: Prompts) -> list[Call]:

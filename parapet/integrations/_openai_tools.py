@@ -13,7 +13,7 @@ from agents import tool as sdk
 from agents.tool_context import ToolContext
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import _gate
+from parapet.integrations import _denials, _tools
 
 
 def governed(tool: FunctionTool) -> FunctionTool:
@@ -34,13 +34,13 @@ class ToolRun:
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         tool = self._tool
-        if _gate.is_malformed(arguments):
-            return _refusal(context, _gate.deny_malformed(tool.name))
+        if _tools.is_malformed(arguments):
+            return _refusal(context, _tools.deny_malformed(tool.name))
         try:
             if self._function is not None:
                 return await self._call(context, arguments)
             parsed = json.loads(arguments or "{}")
-            return await _gate.call_opaque(
+            return await _tools.call_opaque(
                 tool.name, self._schema, parsed, lambda: tool.on_invoke_tool(context, arguments)
             )
         except GovernanceDenied as denied:
@@ -64,7 +64,7 @@ class ToolRun:
 
     async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         text, own = json.dumps(arguments), self._tool.needs_approval
-        if _gate.is_malformed(arguments):
+        if _tools.is_malformed(arguments):
             return False
         if await self._is_held(context, text, call_id):
             return True
@@ -80,18 +80,18 @@ class ToolRun:
     async def _is_held(self, context: Any, arguments: str, call_id: str) -> bool:
         name = self._tool.name
         if self._function is None:
-            given = _gate.with_defaults(self._schema, json.loads(arguments))
-            return await _gate.is_held(_gate.opaque(name, self._schema), (None,), given)
+            given = _tools.with_defaults(self._schema, json.loads(arguments))
+            return await _denials.is_held(_tools.opaque(name, self._schema), (None,), given)
         function, _, echo = self._rebuilt()
         context = ToolContext(context.context, tool_name=name, tool_call_id=call_id, tool_arguments=arguments)
         try:
             args, kwargs = await echo.on_invoke_tool(context, arguments)
         except ModelBehaviorError:
             return False  # The call fails in the same way, and tells the model.
-        return await _gate.is_held(function, args, kwargs)
+        return await _denials.is_held(function, args, kwargs)
 
     def _rebuilt(self) -> tuple[Callable[..., Any], FunctionTool, FunctionTool]:
-        function = _gate.gated(self._function, self._tool.name)  # type: ignore[arg-type]  # It has one.
+        function = _tools.gated(self._function, self._tool.name)  # type: ignore[arg-type]  # It has one.
         return function, *_tools_for(function, self._tool.name)
 
 
@@ -100,7 +100,7 @@ def _refusal(context: ToolContext[Any], reason: str) -> str:
     return reason
 
 
-@functools.lru_cache(_gate.REMEMBERED_TOOLS)
+@functools.lru_cache(_tools.REMEMBERED_TOOLS)
 def _tools_for(function: Callable[..., Any], name: str) -> tuple[FunctionTool, FunctionTool]:
     """The SDK keeps a tool's function in a closure, so the tool is made again around the gated one.
 

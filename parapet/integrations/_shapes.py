@@ -11,7 +11,8 @@ from parapet.payload.walk import MAX_DEPTH
 from parapet.records import fields_of
 
 _MEDIA_SIGNS = ("media_type", "mime_type", "url", "uri", "file_uri", "file_id")
-_MEDIA = {"type": "file", "file_id": None}
+MEDIA = {"type": "file", "file_id": None}
+"""What the gate takes for a part that is not text."""
 
 
 class _Shown(dict[str, Any]):
@@ -42,7 +43,7 @@ class Shape:
         )
         shown.original, shown.fields = value, dict(shown)
         if any(fields.get(name) is not None for name in _MEDIA_SIGNS):
-            shown.update(_MEDIA)
+            shown.update(MEDIA)
         return shown
 
     def _owns(self, value: object) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import CannotGovern, _gate
-from parapet.integrations._gate import Form, Kind
+from parapet.integrations import CannotGovern, _answers, _denials, _prompts, _tools
+from parapet.integrations._answers import Form, Kind
 from parapet.integrations._shapes import Shape, restore
 from parapet.lazy import require_extra
 from parapet.principal import names
@@ -83,7 +83,7 @@ class GovernedRunner(Runner):
             for event in await history.requests_again():
                 yield event
         except RuntimeError as error:  # What a plugin raises is wrapped.
-            if not (denied := _gate.denial_in(error)):
+            if not (denied := _denials.denial_in(error)):
                 raise
         else:
             return
@@ -94,7 +94,7 @@ class GovernedRunner(Runner):
 
 def _is_no_denial(record: logging.LogRecord) -> bool:
     """A denial is audited and raised. The ADK would also log it as a crash, three times."""
-    return not (record.exc_info and _gate.denial_in(record.exc_info[1]))
+    return not (record.exc_info and _denials.denial_in(record.exc_info[1]))
 
 
 class _Plugin(BasePlugin):
@@ -116,7 +116,7 @@ class _Plugin(BasePlugin):
         if llm_response.partial:  # The whole response follows its pieces.
             return LlmResponse(partial=True)
         parts = (llm_response.content and llm_response.content.parts) or []
-        if (allowed := await _gate.answer_async(parts, Form(_read, _write))) is parts:
+        if (allowed := await _answers.check_async(parts, Form(_read, _write))) is parts:
             return None
         content = types.Content(role="model", parts=list(allowed))
         return llm_response.model_copy(
@@ -146,10 +146,10 @@ async def _prompt(callback_context: Any, llm_request: LlmRequest) -> None:
         return
     invocation, config = callback_context._invocation_context, llm_request.config
     history = _history_of(callback_context)
-    _gate.refuse_hosted(_out_of_reach(invocation.agent, llm_request), plugin.ungated)
+    _prompts.refuse_hosted(_out_of_reach(invocation.agent, llm_request), plugin.ungated)
     shown = _SHAPE.show([config.system_instruction, *llm_request.contents])
     try:
-        allowed = await _gate.prompt_async(shown, llm_request.model)
+        allowed = await _prompts.check_async(shown, llm_request.model)
     except GovernanceDenied:
         if history:
             history.withdraw()
@@ -164,10 +164,10 @@ def _out_of_reach(agent: LlmAgent, request: LlmRequest) -> Iterable[str]:
     if agent.code_executor:
         yield "code_executor"
     for tool in request.config.tools or ():
-        kinds = (
-            [name for name, value in tool if value is not None] if isinstance(tool, types.Tool) else ["tool"]
-        )
-        yield from (kind for kind in kinds if kind != "function_declarations")
+        if isinstance(tool, types.Tool):
+            yield from (kind for kind, value in tool if value is not None and kind != "function_declarations")
+        else:
+            yield "tool"
     yield from (
         name for name, tool in request.tools_dict.items() if not getattr(tool, "include_plugins", True)
     )
@@ -202,31 +202,27 @@ class _ToolRun:
         tool = self.tool
         if not _plugin_of(tool_context) or isinstance(tool, SetModelResponseTool):
             return await self._run(tool, args, tool_context)
-        if _gate.is_malformed(args):
-            return {"error": _gate.deny_malformed(tool.name)}
+        if _tools.is_malformed(args):
+            return {"error": _tools.deny_malformed(tool.name)}
         if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
             return {"error": "This tool call is rejected."}
-        has_function = isinstance(tool, FunctionTool) and type(tool).run_async.__module__.startswith(
-            "google.adk."
-        )
-        if has_function and not self._own:
+        if _runs_its_function(tool) and not self._own:
             tool = copy.copy(tool)
-            injected = set(tool._ignore_params) - {
-                "input_stream"
-            }  # Outside a live session, it is the model's.
-            function = tool.func = _gate.gated(tool.func, tool.name, injected)
+            # Outside a live session, `input_stream` is the model's to fill in.
+            injected = set(tool._ignore_params) - {"input_stream"}
+            function = tool.func = _tools.gated(tool.func, tool.name, injected)
             running = self._run(tool, args, tool_context)
         else:
-            function = _gate.opaque(tool.name, schema := _schema(tool))
-            running = _gate.call_opaque(tool.name, schema, args, lambda: self._run(tool, args, tool_context))
+            function = _tools.opaque(tool.name, schema := _schema(tool))
+            running = _tools.call_opaque(tool.name, schema, args, lambda: self._run(tool, args, tool_context))
         try:
-            with _gate.sub_agent_pauses() as pauses:
+            with _denials.sub_agent_pauses() as pauses:
                 result = await running
             return {"error": pauses[-1]} if pauses and isinstance(tool, AgentTool) else result
         except Exception as error:
-            if not (denied := _gate.denial_in(error)):
+            if not (denied := _denials.denial_in(error)):
                 raise
-        if hold := _gate.hold_of(denied, function):
+        if hold := _denials.hold_of(denied, function):
             tool_context.request_confirmation(hint=hold["reason"], payload=hold)
             tool_context.actions.skip_summarization = True
             if tool_context.tool_confirmation and (history := _history_of(tool_context)):
@@ -236,6 +232,10 @@ class _ToolRun:
     def _run(self, tool: Any, args: dict[str, Any], tool_context: Any) -> Any:
         run = self._own or type(tool).run_async.__get__(tool)
         return run(args=args, tool_context=tool_context)
+
+
+def _runs_its_function(tool: Any) -> bool:
+    return isinstance(tool, FunctionTool) and type(tool).run_async.__module__.startswith("google.adk.")
 
 
 def _schema(tool: Any) -> Any:

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Any
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import CannotGovern, _gate
-from parapet.integrations._gate import Form, Kind
+from parapet.integrations import CannotGovern, _answers, _denials, _prompts, _tools
+from parapet.integrations._answers import Form, Kind
 from parapet.integrations._shapes import Shape, restore
 from parapet.lazy import require_extra
 from parapet.principal import names
@@ -61,12 +61,9 @@ class GovernedAgent(Agent[Any]):
         self._ungated = frozenset(names(ungated, "ungated"))
 
     def run(self, messages: Any = None, *, middleware: Any = None, **options: Any) -> Any:
-        if not isinstance(self.client, ChatMiddlewareLayer) or not isinstance(
-            self.client, FunctionInvocationLayer
-        ):
-            raise CannotGovern(
-                f"{type(self.client).__name__} runs no middleware: use a client that is not Raw"
-            )
+        client = self.client
+        if not (isinstance(client, ChatMiddlewareLayer) and isinstance(client, FunctionInvocationLayer)):
+            raise CannotGovern(f"{type(client).__name__} runs no middleware: use a client that is not Raw")
         tools = _Tools()
         gates: list[Any] = [tools, _Chat(tools, self._ungated)]
         return super().run(messages, middleware=[*_as_middleware_list(middleware), *gates], **options)
@@ -120,25 +117,26 @@ class _Chat(ChatMiddleware):
 
     async def _prompt(self, context: ChatContext) -> None:
         options = context.options or {}
-        hosted = (tool for tool in options.get("tools") or () if not isinstance(tool, FunctionTool))
-        _gate.refuse_hosted(map(_name_of, hosted), self._ungated)
-        for tool in options.get("tools") or ():  # Later, the framework would swallow the error.
-            if isinstance(tool, FunctionTool) and not tool.declaration_only:
-                _function(tool)
+        for tool in options.get("tools") or ():
+            if not isinstance(tool, FunctionTool):
+                kind = str(getattr(tool, "type", type(tool).__name__))
+                _prompts.refuse_hosted([tool if isinstance(tool, Mapping) else kind], self._ungated)
+            elif not tool.declaration_only:
+                _function(tool)  # It may raise. Later, the framework would swallow the error.
         shown = _SHAPE.show([options.get("instructions"), *context.messages])
         model = options.get("model") or getattr(context.client, "model", None)
-        if (allowed := await _gate.prompt_async(shown, model)) is not shown:
+        if (allowed := await _prompts.check_async(shown, model)) is not shown:
             instructions, *context.messages = restore(allowed)
-            context.options = {**options, "instructions": instructions} if instructions else options
+            context.options = options if instructions is None else {**options, "instructions": instructions}
 
     async def _answer(self, response: ChatResponse[Any]) -> ChatResponse[Any]:
         parts = [part for message in response.messages for part in message.contents]
         self._tools.malformed = {
             part.call_id
             for part in parts
-            if part.type == "function_call" and _gate.is_malformed(part.arguments)
+            if part.type == "function_call" and _tools.is_malformed(part.arguments)
         }
-        allowed = await _gate.answer_async(parts, Form(_read, lambda _, text: Content.from_text(text)))
+        allowed = await _answers.check_async(parts, _FORM)
         if allowed is parts:
             return response
         # Made anew, since the provider's raw response holds the old text.
@@ -153,18 +151,19 @@ class _Chat(ChatMiddleware):
         )
 
 
-def _name_of(tool: Any) -> str:
-    if isinstance(tool, Mapping):
-        return str(tool.get("name") or tool.get("type") or next(iter(tool), ""))
-    return str(getattr(tool, "type", type(tool).__name__))
-
-
 def _read(part: Content) -> tuple[Kind, Any]:
     if part.type in ("text", "text_reasoning"):
         return Kind.TEXT if part.type == "text" else Kind.THINKING, part.text or ""
     if part.type == "function_call":
         return Kind.CALL, None
     return Kind.MEDIA if part.type in ("data", "uri", "hosted_file") else Kind.OTHER, None
+
+
+def _quotes(part: Content) -> list[str | None]:
+    return [each.get("snippet") for each in part.annotations or ()]
+
+
+_FORM = Form(_read, lambda _, text: Content.from_text(text), _quotes)
 
 
 def _as_update(response: ChatResponse[Any]) -> ChatResponseUpdate:
@@ -194,11 +193,11 @@ class _Tools(FunctionMiddleware):
         tool, call_id = context.function, context.metadata["call_id"]
         with Reentry(self.session):
             if call_id in self.malformed:
-                context.result = _gate.deny_malformed(tool.name)
+                context.result = _tools.deny_malformed(tool.name)
                 return
             function, self.has_run = _function(tool), True
             try:
-                with _gate.sub_agent_pauses() as pauses:
+                with _denials.sub_agent_pauses() as pauses:
                     context.result = await _invoke(tool, function, context, call_id)
                 return
             except ToolExecutionException:  # How as_tool() ends when its agent pauses.
@@ -207,7 +206,7 @@ class _Tools(FunctionMiddleware):
                 context.result, hold = pauses[-1], None
             except GovernanceDenied as denied:
                 # Not an error: after three of those, the framework takes the agent's tools away.
-                context.result, hold = str(denied), _gate.hold_of(denied, function)
+                context.result, hold = str(denied), _denials.hold_of(denied, function)
         if hold:
             context.result = _approval_request(context, hold)
             raise MiddlewareTermination(hold["reason"])
@@ -220,11 +219,11 @@ def _function(tool: FunctionTool) -> Callable[..., Any]:
     return _readable(tool.func, tool.name, tool._context_parameter_name)
 
 
-@functools.lru_cache(_gate.REMEMBERED_TOOLS)
+@functools.lru_cache(_tools.REMEMBERED_TOOLS)
 def _readable(function: Callable[..., Any], name: str, context: str | None) -> Callable[..., Any]:
     """`function`, gated so that the result gate can read any `Content` that it returns."""
-    shown = _gate.wrapped(function, then=_SHAPE.show)
-    return _gate.wrapped(_gate.gated(shown, name, filter(None, [context])), then=restore)
+    shown = _tools.wrapped(function, then=_SHAPE.show)
+    return _tools.wrapped(_tools.gated(shown, name, filter(None, [context])), then=restore)
 
 
 async def _invoke(tool: FunctionTool, function: Any, context: FunctionInvocationContext, call_id: str) -> Any:

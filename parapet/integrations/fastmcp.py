@@ -7,7 +7,7 @@ from typing import Any
 import wrapt
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import CannotGovern, _gate
+from parapet.integrations import CannotGovern, _tools
 from parapet.lazy import require_extra
 
 try:
@@ -48,12 +48,12 @@ def _governed(tool: Any) -> Any:
 class _Tool(wrapt.ObjectProxy[Any]):
     async def run(self, arguments: dict[str, Any]) -> Any:
         tool = self.__wrapped__
-        if _gate.is_malformed(arguments):
-            return _error(_gate.deny_malformed(tool.name))
+        if _tools.is_malformed(arguments):
+            return _error(_tools.deny_malformed(tool.name))
         try:
             if type(tool).run is FunctionTool.run:
-                return await tool.model_copy(update={"fn": _gate.gated(tool.fn, tool.name)})._run(arguments)
-            return await _gate.call_opaque(
+                return await tool.model_copy(update={"fn": _tools.gated(tool.fn, tool.name)})._run(arguments)
+            return await _tools.call_opaque(
                 tool.name, tool.parameters, arguments, lambda: tool._run(arguments)
             )
         except GovernanceDenied as denied:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from parapet.errors import GovernanceDenied, GovernanceReviewRequired
-from parapet.integrations import CannotGovern, _gate
+from parapet.integrations import CannotGovern, _denials, _tools
 from parapet.lazy import require_extra
 
 try:
@@ -29,16 +29,16 @@ class GovernedServer(MCPServer[Any]):
             raise ToolError(f"Unknown tool: {name}")
         if type(tool).run is not Tool.run:
             raise CannotGovern(f'the tool "{name}" overrides run(): put its work in `fn`')
-        if _gate.is_malformed(arguments):
-            return error_result(_gate.deny_malformed(name))
+        if _tools.is_malformed(arguments):
+            return error_result(_tools.deny_malformed(name))
         injected = filter(None, [tool.context_kwarg, *tool.resolved_params])
-        governed = tool.model_copy(update={"fn": _gate.gated(tool.fn, name, injected)})
+        governed = tool.model_copy(update={"fn": _tools.gated(tool.fn, name, injected)})
         if context is None:
             context = Context(mcp_server=self, subscriptions=self._subscriptions)
         try:
             return await governed.run(arguments, context, convert_result=True)
         except ToolError as error:
-            if denied := _gate.denial_in(error):
+            if denied := _denials.denial_in(error):
                 return error_result(denied)
             raise
 

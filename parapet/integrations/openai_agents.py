@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from parapet.integrations import CannotGovern, _gate
-from parapet.integrations._gate import Form, Kind
+from parapet.integrations import CannotGovern, _answers, _prompts, _tools
+from parapet.integrations._answers import Form, Kind
 from parapet.lazy import require_extra
 from parapet.principal import names
 
@@ -186,7 +186,8 @@ class _Model(wrapt.ObjectProxy[Any]):
         said = last.response.output or [e.item for e in events if e.type == "response.output_item.done"]
         streamed = "".join(event.delta for event in events if event.type == "response.output_text.delta")
         allowed = await _answer(said)
-        if allowed is said and _text(said).startswith(streamed):
+        # What was streamed must be what was decided. A stream that ended early has words in no item.
+        if allowed is said and last.type == "response.completed" and _text(said).startswith(streamed):
             for event in events:
                 yield event
             return
@@ -207,13 +208,13 @@ class _Model(wrapt.ObjectProxy[Any]):
         request = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         ungated, history = _run.get() or _Run(frozenset(), None)
         others = (tool.name for tool in request["tools"] if not isinstance(tool, FunctionTool))
-        _gate.refuse_hosted(others, ungated)
+        _prompts.refuse_hosted(others, ungated)
         for tool in request["tools"]:
             if isinstance(tool, FunctionTool) and not isinstance(tool.on_invoke_tool, ToolRun):
                 raise CannotGovern(f'the tool "{tool.name}" has no gate: run its agent with GovernedRunner')
         parts = ("system_instructions", "input", "prompt")
         model = getattr(self.__wrapped__, "model", None)
-        allowed = await _gate.prompt_async([request.get(name) for name in parts], model)
+        allowed = await _prompts.check_async([request.get(name) for name in parts], model)
         if history is not None:
             await history.release()
         return request | dict(zip(parts, allowed, strict=True))
@@ -225,9 +226,9 @@ _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 async def _answer(output: list[Any]) -> Any:
     for item in output:
         if item.type == "function_call":  # The SDK would ask a person about arguments that it cannot parse.
-            is_malformed = _gate.is_malformed(item.arguments)
-            item.arguments = json.dumps(_gate.MALFORMED) if is_malformed else item.arguments or "{}"
-    return await _gate.answer_async(output, Form(_read, _write))
+            is_malformed = _tools.is_malformed(item.arguments)
+            item.arguments = json.dumps(_tools.MALFORMED) if is_malformed else item.arguments or "{}"
+    return await _answers.check_async(output, Form(_read, _write))
 
 
 def _read(item: Any) -> tuple[Kind, Any]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import CannotGovern, _gate
-from parapet.integrations._gate import Form, Kind
+from parapet.integrations import CannotGovern, _answers, _denials, _prompts, _tools
+from parapet.integrations._answers import Form, Kind
 from parapet.integrations._shapes import Shape, restore
 from parapet.lazy import require_extra
 from parapet.principal import names
@@ -59,8 +59,8 @@ class Governance(AbstractCapability[Any]):
         return _Toolset(toolset)
 
     async def before_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
-        if _gate.is_malformed(args):
-            raise ToolFailed(_gate.deny_malformed(tool_def.name))
+        if _tools.is_malformed(args):
+            raise ToolFailed(_tools.deny_malformed(tool_def.name))
         return args
 
 
@@ -94,9 +94,9 @@ class _Model(WrapperModel):
         raise CannotGovern("batched model requests pass no gate")
 
     async def _prompt(self, messages: Any, parameters: ModelRequestParameters) -> tuple[Any, Any]:
-        _gate.refuse_hosted((tool.kind for tool in parameters.native_tools), self._ungated)
+        _prompts.refuse_hosted((tool.kind for tool in parameters.native_tools), self._ungated)
         shown = _SHAPE.show([messages, parameters.instruction_parts])
-        if (allowed := await _gate.prompt_async(shown, self.model_name)) is shown:
+        if (allowed := await _prompts.check_async(shown, self.model_name)) is shown:
             return messages, parameters
         messages, instructions = restore(allowed)
         return messages, replace(parameters, instruction_parts=instructions)
@@ -107,7 +107,7 @@ async def _answer(response: parts.ModelResponse, parameters: ModelRequestParamet
 
     def read(part: Any) -> tuple[Kind, Any]:
         if isinstance(part, parts.ToolCallPart):
-            return _gate.as_data(part.args) if part.tool_name in outputs else (Kind.CALL, None)
+            return _answers.as_data(part.args) if part.tool_name in outputs else (Kind.CALL, None)
         if isinstance(part, parts.TextPart | parts.ThinkingPart):
             return Kind.TEXT if isinstance(part, parts.TextPart) else Kind.THINKING, part.content
         return Kind.MEDIA if isinstance(part, parts.FilePart | parts.SpeechPart) else Kind.OTHER, None
@@ -115,20 +115,25 @@ async def _answer(response: parts.ModelResponse, parameters: ModelRequestParamet
     def write(part: Any, new: Any) -> Any:
         return parts.TextPart(new) if isinstance(part, parts.TextPart) else replace(part, args=new)
 
-    allowed = await _gate.answer_async(response.parts, Form(read, write))
+    allowed = await _answers.check_async(response.parts, Form(read, write, _quotes))
     # The provider's details may hold log probabilities, which spell the old text out again.
     return response if allowed is response.parts else replace(response, parts=allowed, provider_details=None)
+
+
+def _quotes(part: parts.TextPart) -> list[str]:
+    sources = (source for citation in part.citations or () for source in citation.sources)
+    return [excerpt for source in sources for excerpt in source.excerpts]
 
 
 class _Toolset(WrapperToolset[Any]):
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
         schema = tool.tool_def.parameters_json_schema
-        governed, function = _governed(tool, name) or (None, _gate.opaque(name, schema))
+        governed, function = _governed(tool, name) or (None, _tools.opaque(name, schema))
         try:
-            with _gate.sub_agent_pauses() as pauses:
+            with _denials.sub_agent_pauses() as pauses:
                 if governed:
                     return await self.wrapped.call_tool(name, tool_args, ctx, governed)
-                return await _gate.call_opaque(
+                return await _tools.call_opaque(
                     name, schema, tool_args, lambda: self.wrapped.call_tool(name, tool_args, ctx, tool)
                 )
         except UserError:  # How a delegate without DeferredToolRequests ends when its call is held.
@@ -136,7 +141,7 @@ class _Toolset(WrapperToolset[Any]):
                 raise
             raise ToolFailed(pauses[-1]) from None
         except GovernanceDenied as denied:
-            hold = _gate.hold_of(denied, function)
+            hold = _denials.hold_of(denied, function)
             raise (ApprovalRequired(hold) if hold else ToolFailed(str(denied))) from None
 
 
@@ -149,5 +154,5 @@ def _governed(tool: Any, name: str) -> tuple[Any, Any] | None:
     if not hasattr(schema, "takes_ctx"):
         return None
     context = list(inspect.signature(schema.function).parameters)[:1] if schema.takes_ctx else []
-    function = _gate.gated(schema.function, name, context)
+    function = _tools.gated(schema.function, name, context)
     return replace(tool, call_func=replace(schema, function=function).call), function

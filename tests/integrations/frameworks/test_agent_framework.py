@@ -1,10 +1,19 @@
 import asyncio
 
 import pytest
-from agent_framework import Content, FunctionTool, InMemoryHistoryProvider, function_middleware, tool
+from agent_framework import (
+    ChatResponse,
+    Content,
+    FunctionTool,
+    InMemoryHistoryProvider,
+    Message,
+    function_middleware,
+    tool,
+)
 
 from parapet import governance, governed_tool
-from tests.integrations.frameworks.agent_framework_driver import Driver
+from parapet.integrations.agent_framework import GovernedAgent
+from tests.integrations.frameworks.agent_framework_driver import Client, Driver
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
@@ -95,3 +104,25 @@ def test_an_approved_call_stays_in_the_history_when_the_answer_is_denied(govern,
     denial(asyncio.run, driver.resume())
     history = repr(asyncio.run(driver.history()))
     assert ("refunded 250" in history, CARD in history) == (True, False)
+
+
+def test_instructions_that_a_transform_empties_are_not_sent(govern):
+    drop = redact("pre").replace('"redact"', '"drop"')
+    govern(drop, transforms={"drop": lambda text: "" if CARD in text else text})
+    run(Driver(script := Script(), instructions=f"Use {CARD}"))
+    assert script.requests == [[("system", ""), ("user", "Hello")]]
+
+
+def test_citations_are_scanned_and_dropped_if_they_would_change(govern):
+    class Citing(Client):
+        async def _inner_get_response(self, **_):
+            cited = Content.from_text("Hi.", annotations=[{"type": "citation", "snippet": CARD}])
+            return ChatResponse(messages=[Message("assistant", [cited])])
+
+    async def ask():
+        return (await GovernedAgent(Citing(None)).run("Hello")).messages[-1].contents
+
+    govern(no_cards("post"))
+    denial(asyncio.run, ask())
+    govern(redact("post"))
+    assert [(part.text, part.annotations) for part in asyncio.run(ask())] == [("Hi.", None)]

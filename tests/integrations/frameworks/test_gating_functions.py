@@ -25,7 +25,7 @@ from pydantic_ai import ApprovalRequired, CallDeferred, RunContext
 
 from parapet import governance, governed_tool
 from parapet.integrations import CannotGovern
-from parapet.integrations._gate import gated
+from parapet.integrations._tools import gated
 from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
 from tests.support import CARD, PERMIT, denial
 

@@ -1,7 +1,9 @@
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, after_agent, after_model, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -205,3 +207,27 @@ def test_only_a_check_before_the_run_keeps_a_prompt_out_of_every_checkpoint(gove
     denial(ask, CARD)
     checkpoints = list(driver.agent.get_state_history({"configurable": {"thread_id": "t"}}))
     assert (CARD in repr(checkpoints)) is not checks_first
+
+
+@pytest.mark.parametrize(
+    ("block", "altered"),
+    [
+        ({"type": "refusal", "refusal": f"Not {CARD}"}, f"Not {REDACTED}"),
+        (
+            {"type": "text", "text": "Paid.", "annotations": [{"type": "citation", "cited_text": CARD}]},
+            "Paid.",
+        ),
+    ],
+    ids=["refusal", "citation"],
+)
+def test_refusals_and_citations_are_part_of_the_answer(govern, block, altered):
+    def ask():
+        model = GenericFakeChatModel(messages=iter([AIMessage(content_blocks=[block])]))
+        return create_agent(model, middleware=[GovernanceMiddleware()]).invoke({"messages": ["Hi"]})
+
+    govern(PERMIT)
+    assert ask()["messages"][-1].content == [block]
+    govern(no_cards("post"))
+    denial(ask)
+    govern(redact("post"))
+    assert ask()["messages"][-1].content == altered

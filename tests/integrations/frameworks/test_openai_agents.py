@@ -4,6 +4,7 @@ import pytest
 from agents import (
     Agent,
     FunctionTool,
+    ModelBehaviorError,
     ModelProvider,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
@@ -13,6 +14,7 @@ from agents import (
     handoff,
 )
 from openai import AsyncOpenAI
+from openai.types.responses import Response, ResponseCreatedEvent, ResponseTextDeltaEvent
 
 from parapet import governed_tool
 from parapet.integrations.openai_agents import GovernedRunner
@@ -148,3 +150,23 @@ def test_the_sdks_own_models(govern, llm, api, stream):
     assert "4111" not in repr([llm.requests, driver.streamed])
     llm.replies = [Reply("Paid in cash")]
     assert asyncio.run(talk()) == "Paid in cash"
+
+
+@pytest.mark.parametrize("kind", ["output_text", "refusal", "reasoning_text", "reasoning_summary_text"])
+def test_no_words_get_out_of_a_stream_that_is_cut_short(govern, kind):
+    class CutShort(ScriptedModel):
+        async def stream_response(self, *_, **__):
+            response = Response.model_construct(id="r", output=[])
+            yield ResponseCreatedEvent.model_construct(type="response.created", response=response)
+            yield ResponseTextDeltaEvent.model_construct(type=f"response.{kind}.delta", delta=CARD)
+
+    async def read():
+        events = agent.model.stream_response(None, "Hi", None, [])
+        return [event.type async for event in events]
+
+    driver = Driver(Script())
+    driver.agent = agent = Agent("shop", model=CutShort(None))
+    govern(no_cards("post"))
+    with pytest.raises(ModelBehaviorError):
+        run(driver, stream=True)
+    assert asyncio.run(read()) == ["response.created"]  # Whether a run passes more on is a matter of timing.

@@ -1,10 +1,18 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
 from fastmcp import FastMCP
 from pydantic_ai import Agent, FunctionToolset
 from pydantic_ai.mcp import MCPToolset
-from pydantic_ai.messages import ImageUrl, ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.messages import (
+    Citation,
+    DocumentCitationSource,
+    ImageUrl,
+    ModelResponse,
+    TextPart,
+    ThinkingPart,
+)
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import ExternalToolset
@@ -110,8 +118,20 @@ def test_instructions_and_linked_media_are_part_of_the_prompt(govern):
     denial(run, Driver(script), ["Look", ImageUrl("https://example.com/a.png")])
 
 
-def test_thinking_is_scanned_and_dropped_if_it_would_change(govern):
-    response = ModelResponse([ThinkingPart(f"It is {CARD}"), TextPart("Hi.")])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [ThinkingPart(f"It is {CARD}"), TextPart("Hi.")],
+        [
+            TextPart(
+                "Hi.", citations=[Citation(sources=[DocumentCitationSource(title="Bill", excerpts=[CARD])])]
+            )
+        ],
+    ],
+    ids=["thinking", "citation"],
+)
+def test_thinking_and_citations_are_scanned_and_dropped_if_they_would_change(govern, parts):
+    response = ModelResponse(parts)
     agent = Agent(FunctionModel(lambda *_: replace(response)), capabilities=[Governance()])
     govern(no_cards("post"))
     denial(agent.run_sync, "Hi")

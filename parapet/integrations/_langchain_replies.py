@@ -1,0 +1,128 @@
+"""A LangChain model's response, held back from the run's streams and laid out for the answer gate."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import wrapt
+from langchain.agents.middleware import ModelResponse
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import AIMessage
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers._streaming import _StreamingCallbackHandler
+from langchain_core.utils._merge import merge_lists
+from pydantic import TypeAdapter
+
+from parapet.integrations import CannotGovern, _tools
+from parapet.integrations._answers import Form, Kind
+
+_WORDS = {"text": Kind.TEXT, "refusal": Kind.TEXT, "reasoning": Kind.THINKING}
+"""Each of these blocks has its words under its own type's name."""
+_INVALID = "The structured response is not valid."
+_MEDIA = ("image", "image_url", "audio", "video", "file", "text-plain")
+
+
+class _Muted(wrapt.ObjectProxy[Any]):
+    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class _Arguments(BaseCallbackHandler):
+    """Tool arguments as a model streamed them. LangChain completes JSON that was cut short."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._chunks: list[Any] = []
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        self._chunks += getattr(getattr(chunk, "message", None), "tool_call_chunks", ())
+
+    def flag_malformed(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        whole = merge_lists([], self._chunks) or ()
+        malformed = {call["id"] for call in whole if _tools.is_malformed(call["args"])}
+        for call in getattr(response.result[0], "tool_calls", ()):
+            if call["id"] in malformed:
+                call["args"] = dict(_tools.MALFORMED)
+        return response
+
+
+@contextlib.contextmanager
+def unstreamed() -> Iterator[_Arguments]:
+    """Keep the model's tokens from the run's streams and callbacks. The graph streams the allowed message."""
+    config, arguments = var_child_runnable_config.get() or {}, _Arguments()
+    if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
+        manager = manager.copy()
+        others = (
+            each for each in manager.inheritable_handlers if not isinstance(each, _StreamingCallbackHandler)
+        )
+        muted: list[Any] = [_Muted(each) for each in others]
+        manager.set_handlers([*muted, arguments])
+        config = {**config, "callbacks": manager}
+    token = var_child_runnable_config.set(config)
+    try:
+        yield arguments
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+class Reply:
+    """A model's message as standard content blocks, with a structured answer told from other tool calls."""
+
+    def __init__(self, response: ModelResponse[Any]) -> None:
+        self._response = response
+        message, *self._echoes = response.result
+        if not isinstance(message, AIMessage):
+            raise CannotGovern("a middleware answered in the model's place: list GovernanceMiddleware last")
+        self._message = message
+        self._answered = {getattr(echo, "tool_call_id", None) for echo in self._echoes}
+        self.parts = [
+            *(part for part in message.content_blocks if part["type"] != "tool_call"),
+            *message.tool_calls,
+        ]
+        self.form = Form(self._read, _write, _quotes)
+
+    def _read(self, part: Any) -> tuple[Kind, Any]:
+        kind = part.get("type", "tool_call")
+        if kind == "tool_call":
+            return (Kind.DATA, part["args"]) if part["id"] in self._answered else (Kind.CALL, None)
+        if kind in _WORDS:
+            return _WORDS[kind], part.get(kind) or ""
+        return Kind.MEDIA if kind in _MEDIA else Kind.OTHER, None
+
+    def saying(self, parts: Sequence[Any]) -> ModelResponse[Any]:
+        if parts is self.parts:
+            return self._response
+        calls = [part for part in parts if self._read(part)[0] in (Kind.CALL, Kind.DATA)]
+        blocks = [part for part in parts if part not in calls]
+        old, text = self._message, "".join(part["text"] for part in blocks if part["type"] == "text")
+        # The provider's own fields may spell the old text out again.
+        message = AIMessage(
+            text if all(part["type"] == "text" for part in blocks) else blocks,
+            id=old.id,
+            name=old.name,
+            tool_calls=calls,
+            usage_metadata=old.usage_metadata,
+            response_metadata={
+                "output_version": "v1",
+                "model_provider": old.response_metadata.get("model_provider"),
+            },
+        )
+        structured = self._response.structured_response
+        if structured is not None:
+            data = next((json.dumps(call["args"]) for call in calls if call["id"] in self._answered), text)
+            structured = TypeAdapter(type(structured)).validate_json(data)
+        note = _INVALID if structured is None else "Returning structured response."
+        echoes = [echo.model_copy(update={"content": note}) for echo in self._echoes]
+        return ModelResponse([message, *echoes], structured)
+
+
+def _write(part: Any, new: Any) -> Any:
+    return {**part, "args": new} if "args" in part else {"type": "text", "text": new}
+
+
+def _quotes(part: Any) -> list[str | None]:
+    return [each.get("cited_text") for each in part.get("annotations") or ()]

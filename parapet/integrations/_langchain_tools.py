@@ -1,0 +1,71 @@
+"""LangChain's tools, behind the gate."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import interrupt
+
+from parapet.decorators.injected import injected_parameters
+from parapet.errors import GovernanceDenied
+from parapet.integrations import CannotGovern, _denials, _tools
+
+
+def refusal_of(request: ToolCallRequest) -> ToolMessage | None:
+    """The reply to a call that cannot be taken to the gate."""
+    if request.tool is None:  # A later middleware could supply one, out of the gate's sight.
+        return _error(request, "Error: there is no such tool.")
+    if _tools.is_malformed(request.tool_call["args"]):
+        return _error(request, _tools.deny_malformed(request.tool.name))
+    return None
+
+
+def governed(tool: Any) -> tuple[BaseTool, Callable[..., Any]]:
+    """A copy of `tool` whose functions are gated, and one of them."""
+    kind = type(tool)
+    for entry in ("invoke", "ainvoke", "run", "arun"):
+        if not getattr(kind, entry).__module__.startswith("langchain_core."):
+            raise CannotGovern(
+                f'the tool "{tool.name}" overrides {entry}(): put its work in _run() or _arun()'
+            )
+    if (kind._run, kind._arun) in ((StructuredTool._run, StructuredTool._arun), (Tool._run, Tool._arun)):
+        entries, by_name = ["func", "coroutine"], "callbacks"
+    else:  # BaseTool's own _arun() calls _run().
+        entries, by_name = ["_run"] if kind._arun is BaseTool._arun else ["_run", "_arun"], "run_manager"
+    schema = tool.args_schema if isinstance(tool.args_schema, type) else None
+    functions = {
+        entry: _tools.gated(function, tool.name, _injected(function, schema, by_name))
+        for entry in entries
+        if (function := getattr(tool, entry))
+    }
+    twin = tool.model_copy()
+    vars(twin).update(functions)
+    return twin, next(iter(functions.values()))
+
+
+@functools.lru_cache(_tools.REMEMBERED_TOOLS)
+def _injected(function: Callable[..., Any], schema: type | None, by_name: str) -> frozenset[str]:
+    """What LangChain fills in by its name, or by its annotation in the tool's schema."""
+    parameters = inspect.signature(function).parameters
+    found = {by_name} & parameters.keys()
+    if "runtime" in parameters and parameters["runtime"].annotation is not inspect.Parameter.empty:
+        found.add("runtime")
+    return frozenset(found | (injected_parameters(schema, inspect.signature(schema)) if schema else set()))
+
+
+def pause_or_refuse(request: ToolCallRequest, denied: GovernanceDenied, function: Any) -> ToolMessage:
+    hold = _denials.hold_of(denied, function)
+    while hold:
+        interrupt(hold)  # Returns once for each earlier resume, none of which approves anything.
+    return _error(request, str(denied))
+
+
+def _error(request: ToolCallRequest, reason: str) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(reason, tool_call_id=call["id"], name=call["name"], status="error")

@@ -1,0 +1,30 @@
+"""How an adapter gates a model call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from parapet.decorators import governed_model
+from parapet.integrations import CannotGovern
+
+
+@governed_model(name="model", scan="messages")
+def check(messages: Any, model: str | None) -> Any:
+    """The messages that may go to the model: the same object, unless a policy altered them."""
+    return messages
+
+
+@governed_model(name="model", scan="messages")
+async def check_async(messages: Any, model: str | None) -> Any:
+    return messages
+
+
+def refuse_hosted(tools: Iterable[str | Mapping[str, Any]], ungated: Collection[str]) -> None:
+    """Stop a request that offers `tools`, which run at the provider. Each is a name or a declaration."""
+    for tool in tools:
+        name = tool if isinstance(tool, str) else tool.get("name") or tool.get("type") or next(iter(tool), "")
+        if str(name) not in ungated:
+            raise CannotGovern(
+                f'"{name}" runs where no gate can stop it: remove it, or accept that with ungated=["{name}"]'
+            )

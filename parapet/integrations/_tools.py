@@ -1,0 +1,157 @@
+"""How an adapter gates a tool: by running a governed function in place of the tool's own.
+
+So the gate sees the arguments that the function receives, and a function that is decorated already is not
+decided twice.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from parapet.decorators.guard import Guard, marked
+from parapet.decorators.handover import handed_over
+from parapet.decorators.proxy import BoundGoverned, Governed
+from parapet.decorators.signature import Args, Kwargs
+from parapet.errors import Refusal
+from parapet.governor import surface
+from parapet.governor.governor import keeper_for
+from parapet.integrations import CannotGovern
+
+Function = Callable[..., Any]
+REMEMBERED_TOOLS = 2048
+MALFORMED = {"malformed arguments": True}
+"""Put in place of malformed arguments that a framework would otherwise repair, or pause for."""
+
+
+def gated(function: Function, name: str, injected: Iterable[str] = ()) -> Function:
+    """`function` behind exactly one gate: as its decorator says if it has one, else as `Tool::"<name>"`.
+
+    `injected` are parameters that the framework fills in, beside those that their annotations give away.
+    """
+    if not inspect.isroutine(function) and not isinstance(function, functools.partial):
+        function = function.__call__  # type: ignore[operator]  # A callable object.
+    return _gated(function, name, frozenset(injected), *decorator_of(function, name))
+
+
+@functools.lru_cache(REMEMBERED_TOOLS)
+def _gated(
+    function: Any, name: str, injected: frozenset[str], guard: Guard | None, is_inside: bool
+) -> Function:
+    if guard is None:
+        return Governed(Guard(function, "Tool", name=name, injected=injected, gates_errors=True))
+    if is_inside:  # The function's own gate must not decide the call again.
+        direct = _guard_of(function.func if isinstance(function, functools.partial) else function)
+        if direct and injected <= guard.hidden:
+            return _with_guard(function, direct.gating_errors())
+        outer = Guard(function, "Tool", **guard.options, injected=injected)
+        function = wrapped(function, lambda *call: handed_over(guard, outer.binder.bind(*call), outer.hidden))
+    return Governed(Guard(function, "Tool", **guard.options, injected=injected, gates_errors=True))
+
+
+def _with_guard(function: Any, guard: Guard) -> Function:
+    """A governed function, a method or a partial of either, with `guard` in place of its own."""
+    if isinstance(function, functools.partial):
+        twin = functools.partial(_with_guard(function.func, guard), *function.args, **function.keywords)
+        vars(twin).update(vars(function))
+        return twin
+    proxy: Any = Governed(guard)
+    if type(function) is BoundGoverned:
+        proxy = proxy.__get__(function._self_instance, function._self_owner)
+    return proxy  # type: ignore[no-any-return]  # A proxy has its function's type.
+
+
+def _guard_of(function: Any) -> Guard | None:
+    proxy = function._self_parent if type(function) is BoundGoverned else function
+    return proxy._self_guard if type(proxy) is Governed else None
+
+
+def decorator_of(function: Any, name: str = "") -> tuple[Guard | None, bool]:
+    """The `@governed_tool` written for `function`, and whether calling `function` may pass through it."""
+    seen = set()
+    while function is not None and id(function) not in seen:
+        seen.add(id(function))
+        if (guard := _guard_of(function)) and guard.resource.type == "Tool":
+            return guard, True
+        if guards := marked(function):  # The decorator came after the framework's, which kept the function.
+            if len(guards) > 1:
+                raise CannotGovern(f'"{name}" is governed in several ways: register the one that you mean')
+            return guards[0], False
+        if isinstance(function, functools.partial):
+            function = function.func
+        else:
+            function = getattr(function, "__func__" if inspect.ismethod(function) else "__wrapped__", None)
+    return None, False
+
+
+def wrapped(
+    function: Function,
+    block: Callable[[Args, Kwargs], AbstractContextManager[Any]] = lambda *_: contextlib.nullcontext(),
+    then: Function = lambda result: result,
+) -> Function:
+    """A function like `function`, which runs it inside `block` and passes its result through `then`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with block(args, kwargs):
+            return then(function(*args, **kwargs))
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with block(args, kwargs):
+            return then(await function(*args, **kwargs))
+
+    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+async def call_opaque(
+    name: str, schema: Mapping[str, Any], arguments: Mapping[str, Any], run: Function
+) -> Any:
+    """Gate and await `run()`, a tool with no function in reach, such as one on an MCP server."""
+    return await opaque(name, schema)(run, **with_defaults(schema, arguments))
+
+
+def opaque(name: str, schema: Mapping[str, Any]) -> Function:
+    """The governed function that stands for such a tool."""
+    return _opaque(name, tuple(schema.get("properties") or ()))
+
+
+@functools.lru_cache(REMEMBERED_TOOLS)
+def _opaque(name: str, parameters: tuple[str, ...]) -> Function:
+    async def tool(__run: Function, /, **_: Any) -> Any:
+        return await __run()
+
+    guard = Guard(tool, "Tool", name=name, injected=frozenset(["__run"]), gates_errors=True)
+    guard.resource = guard.resource._replace(parameters=parameters)
+    return Governed(guard)
+
+
+def with_defaults(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    fields = (schema.get("properties") or {}).items()
+    defaults = {name: each["default"] for name, each in fields if type(each) is dict and "default" in each}
+    return {**defaults, **arguments}
+
+
+def is_malformed(arguments: object) -> bool:
+    """Whether a model's arguments, as text or parsed, are anything but a JSON object or nothing at all.
+
+    Some frameworks would run the tool on its defaults.
+    """
+    if arguments is None or arguments == "":
+        return False
+    try:
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+        json.dumps(parsed, allow_nan=False, skipkeys=True, default=lambda _: None)
+    except (ValueError, RecursionError):
+        return True
+    return not isinstance(parsed, Mapping) or parsed == MALFORMED
+
+
+def deny_malformed(name: str) -> str:
+    """Audit the denial of a call with malformed arguments, and return its reason."""
+    call = surface.tool_call(name, None, (), None, None, False)
+    call.refusal = Refusal("the tool's arguments are not a valid JSON object")
+    return keeper_for(call.session).enforce(call).reason
