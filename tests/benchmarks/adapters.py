@@ -4,7 +4,7 @@
 
 The model is scripted, and every turn starts a new conversation. For an MCP server a turn is one tool call,
 without a transport. Bare and governed turns alternate, and each is timed in CPU time over all threads.
-Audit lines go to the null device.
+Audit lines go to the null device. The output is the table in docs/frameworks.md, in milliseconds.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from parapet import Governor, Principal, governance, governed_tool
-from tests.integrations.frameworks import AGENTS, SERVERS, driver_class
+from tests.integrations.frameworks import SERVERS, driver_class
 from tests.integrations.frameworks.script import Script, call
 from tests.support import forbid_tool
 
@@ -26,6 +26,16 @@ STARTER = Path(__file__).parents[2] / "policies"
 ALICE = Principal("alice", roles=["support"])
 PROMPT = "I ordered two lamps on 3 March and only one has arrived. Please refund 42.25 on order A1."
 ANSWER = "Refunded 42.25 on order A1."
+TITLES = {
+    "langchain": "LangChain, async",
+    "langchain_sync": "LangChain, sync",
+    "openai_agents": "OpenAI Agents SDK",
+    "pydantic_ai": "Pydantic AI",
+    "agent_framework": "Agent Framework",
+    "adk": "ADK",
+    "mcp": "`mcp`",
+    "fastmcp": "`fastmcp`",
+}
 
 
 def refund(order_id: str, amount: float) -> str:
@@ -41,9 +51,8 @@ def turn_of(framework, governed):
 
     async def turn(number):
         if framework in SERVERS:
-            return (
-                (await driver.server.call_tool("refund", {"order_id": "A1", "amount": 42.25})).content[0].text
-            )
+            result = await driver.server.call_tool("refund", {"order_id": "A1", "amount": 42.25})
+            return result.content[0].text
         driver.streamed.clear()
         script.requests.clear()
         return await driver.run(PROMPT, thread=number)
@@ -72,11 +81,15 @@ def main():
     with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as null:
         Path(folder, "main.cedar").write_text(forbid_tool("context.args.amount > 1000", "refund"))
         governors = [Governor.from_policy_dir(path) for path in (folder, STARTER)]
-        print(f"{'ms':18}{'bare':>8}{'+ one rule':>12}{'+ starter':>12}")
-        for framework in sys.argv[1:] or AGENTS + SERVERS:
+        print(
+            "| Framework | The bare turn | Added with one rule on an argument | Added with the starter policies |"
+        )
+        print("|---|--:|--:|--:|")
+        for framework in sys.argv[1:] or TITLES:
             with contextlib.redirect_stderr(null):
-                bare, rule, starter = asyncio.run(measure(framework, governors))
-            print(f"{framework:18}{bare:8.2f}{rule:12.2f}{starter:12.2f}", flush=True)
+                times = asyncio.run(measure(framework, governors))
+            cells = (f"{each:.{2 if framework in SERVERS else 1}f}" for each in times)
+            print("|", " | ".join([TITLES[framework], *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

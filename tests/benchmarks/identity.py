@@ -4,10 +4,12 @@
 
 Rows take turns in short rounds, and each figure is the median of its rounds in CPU time. Keys are cached,
 the HTTP transport is a stand-in, the policies are the starter ones, and audit lines go to the null device.
+The output is the tables in docs/identity.md and docs/clients.md.
 """
 
 import contextlib
 import functools
+import itertools
 import os
 import statistics
 import time
@@ -26,6 +28,7 @@ from parapet.integrations.openai import govern as govern_openai
 from tests.support.idp import AUDIENCE, ScriptedIdP, private_key
 
 ROUNDS, ROUND_SECONDS = 15, 0.04
+MESSAGES = 10, 100
 SENTENCE = "Please look into where the parcel for my last order has got to, and tell me when it arrives. "
 
 
@@ -56,12 +59,11 @@ def identity_rows(idp):
     token = idp.token(roles=["support"], groups=["eu", "staff"], scope="read write")
     large = idp.token(groups=[f"{number:036}" for number in range(200)])
     return {
-        "Principal()": lambda: Principal("alice", roles=["support"]),
-        "jwt.decode alone": lambda: jwt.decode(token, key, ["RS256"], audience=AUDIENCE),
-        "OIDC.verify": lambda: oidc.verify(token),
-        "OIDC.verify, 200 groups": lambda: oidc.verify(large),
-        "request, bare": request_to(hello, token),
-        "request, middleware": request_to(GovernanceMiddleware(hello, oidc), token),
+        "`jwt.decode` alone": lambda: jwt.decode(token, key, ["RS256"], audience=AUDIENCE),
+        "`OIDC.verify`": lambda: oidc.verify(token),
+        "`OIDC.verify`, 200 groups": lambda: oidc.verify(large),
+        "bare request": request_to(hello, token),
+        "governed request": request_to(GovernanceMiddleware(hello, oidc), token),
     }
 
 
@@ -69,20 +71,20 @@ def client_rows():
     http = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={})))
     options = {"api_key": "unused", "base_url": "http://127.0.0.1", "http_client": http}
     creates = {
-        "openai, bare": openai.OpenAI(**options).chat.completions.create,
-        "openai, governed": govern_openai(openai.OpenAI(**options)).chat.completions.create,
-        "anthropic, bare": anthropic.Anthropic(**options).messages.create,
-        "anthropic, governed": govern_anthropic(anthropic.Anthropic(**options)).messages.create,
+        ("openai", "bare"): openai.OpenAI(**options).chat.completions.create,
+        ("openai", "governed"): govern_openai(openai.OpenAI(**options)).chat.completions.create,
+        ("anthropic", "bare"): anthropic.Anthropic(**options).messages.create,
+        ("anthropic", "governed"): govern_anthropic(anthropic.Anthropic(**options)).messages.create,
     }
     return {
-        f"{name}, {count} messages": functools.partial(
+        (sdk, count, how): functools.partial(
             create,
             model="m",
             max_tokens=9,
             messages=[{"role": "user", "content": f"{n}. {SENTENCE * 4}"} for n in range(count)],
         )
-        for count in (10, 100)
-        for name, create in creates.items()
+        for count in MESSAGES
+        for (sdk, how), create in creates.items()
     }
 
 
@@ -94,21 +96,35 @@ def microseconds(call):
     return spent / count * 1e6
 
 
-def main():
-    parapet.configure(Path(__file__).parents[2] / "policies").warm()
-    with ScriptedIdP() as idp:
-        rows = identity_rows(idp)
-        rows["OIDC.verify"]()
-        rows["request, middleware"]()
-    rows |= client_rows()
+def measure(rows):
     with (
         open(os.devnull, "w") as null,
         contextlib.redirect_stderr(null),
         governance(Principal("alice", roles="support")),
     ):
         rounds = [[microseconds(call) for call in rows.values()] for _ in range(ROUNDS)]
-    for name, times in zip(rows, zip(*rounds, strict=True), strict=True):
-        print(f"{name:38}{statistics.median(times):9.1f} µs")
+    return dict(zip(rows, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def main():
+    parapet.configure(Path(__file__).parents[2] / "policies").warm()
+    with ScriptedIdP() as idp:
+        rows = identity_rows(idp)
+        rows["`OIDC.verify`"]()  # Fetches the keys.
+    times = measure(rows)
+    added = times.pop("governed request") - times.pop("bare request")
+    print("| Step | µs |\n|---|--:|")
+    for name, time_taken in [
+        *times.items(),
+        ("Added to a request by the middleware, verifying included", added),
+    ]:
+        print(f"| {name} | {round(time_taken, -1):.0f} |")
+
+    times = measure(client_rows())
+    print("\n| Client | Messages | Bare, ms | Governed, ms |\n|---|--:|--:|--:|")
+    for sdk, count in itertools.product(["openai", "anthropic"], MESSAGES):
+        bare, governed = (times[sdk, count, how] / 1000 for how in ("bare", "governed"))
+        print(f"| `{sdk}` | {count} | {bare:.1f} | {governed:.1f} |")
 
 
 if __name__ == "__main__":
