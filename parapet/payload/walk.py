@@ -188,22 +188,26 @@ class Walk:
             scope = MESSAGE
         steps = self.enter(fields, steps, scope)
         named = _named_values(fields) if scope == PLAIN and ("value" in fields or "Value" in fields) else {}
-        after: dict[Any, Any] = {}
-        same = True
+        changes = {}
         for name, field in fields.items():
             new_name = self.key(name) if isinstance(name, str) else self.over(name, steps, PLAIN, depth)
-            if new_name is not name and new_name != name:
-                same = False
-                while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
-                    new_name = f"{new_name} ({len(after) + 1})"
             if type(field) is str:
-                after[new_name] = new_field = self._string(field, (*steps, named.get(name, name)), scope)
+                new_field = self._string(field, (*steps, named.get(name, name)), scope)
             else:
-                after[new_name] = new_field = self.over(field, (*steps, name), scope, depth)
-            if new_field is not field:
-                same = False
-        if same:
-            return value
-        if not isinstance(value, Mapping) and after.keys() != fields.keys():
-            return after
-        return with_fields(value, after)
+                new_field = self.over(field, (*steps, name), scope, depth)
+            if new_field is not field or (new_name is not name and new_name != name):
+                changes[name] = new_name, new_field
+        return _changed(value, fields, changes) if changes else value
+
+
+def _changed(record: Any, fields: Mapping[Any, Any], changes: Mapping[Any, tuple[Any, Any]]) -> Any:
+    """A copy of `record`. `changes` has the new name and value of each field that differs."""
+    after: dict[Any, Any] = {}
+    for name, field in fields.items():
+        new_name, new_field = changes.get(name, (name, field))
+        if new_name is not name and new_name != name:
+            while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
+                new_name = f"{new_name} ({len(after) + 1})"
+        after[new_name] = new_field
+    is_renamed = not isinstance(record, Mapping) and after.keys() != fields.keys()
+    return after if is_renamed else with_fields(record, after)

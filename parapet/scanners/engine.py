@@ -69,8 +69,9 @@ class Engine:
 
     def candidates(self, data: bytes) -> list[Rule]:
         """The rules that may find something in `data`."""
-        owners = dict.fromkeys(self._owners[index] for index in self._gate.fired(data))
-        return [self._rules[index] for index in owners]
+        if not (fired := self._gate.fired(data)):
+            return []
+        return [self._rules[index] for index in dict.fromkeys(self._owners[gate] for gate in fired)]
 
 
 def spans(rule: Rule, data: bytes) -> Iterator[Span]:

@@ -48,6 +48,11 @@ def _engine(keys: frozenset[str]) -> Engine:
     return Engine([rule for key in sorted(keys) for rule in _rules(key)])
 
 
+@functools.cache
+def _engines(keys: frozenset[str], passes: tuple[frozenset[str], ...]) -> list[Engine]:
+    return [_engine(wanted) for served in passes if (wanted := served & keys)]
+
+
 class Scanners:
     """The built-in rules, users' patterns and users' scanners. Safe to share between threads.
 
@@ -70,12 +75,12 @@ class Scanners:
         self._patterns = Patterns(patterns) if patterns else None
         self._plugins = [Plugin(scanner) for scanner in extra]
         self._memory: Memory[tuple[_Kind, ...]] = Memory(_REMEMBERED_BLOCKS)
-        self._passes = [_SHAPES, _PHRASES]
+        self._passes: tuple[frozenset[str], ...] = (_SHAPES, _PHRASES)
         if injection != "rules":
             from parapet.scanners.injection import backend
 
             self._plugins.append(Plugin(backend(injection), only="injection"))
-            self._passes = [_SHAPES]
+            self._passes = (_SHAPES,)
 
     def kinds(self, key: str) -> frozenset[str]:
         """Every kind that can be reported under `key`."""
@@ -89,7 +94,7 @@ class Scanners:
 
     def warm(self, keys: frozenset[str]) -> None:
         """Load and compile now what the first scan would."""
-        for engine in self._engines(keys):
+        for engine in _engines(keys, self._passes):
             engine.warm()
         normalise("\u00a0")  # Builds the tables for text beyond ASCII.
         if "pii" in keys:
@@ -114,8 +119,10 @@ class Scanners:
                 if stops_at_first and _INJECTED in found:
                     break
                 found.update(_kind(f.category, f.kind) for f in self._ask(plugin, normalise(text), keys))
-        kinds = {key: frozenset([kind for under, kind in found if under == key]) for key in keys}
-        return {key: bool(kinds[key]) if key == "injection" else kinds[key] for key in keys}
+        kinds: dict[str, frozenset[str]] = dict.fromkeys(keys, frozenset())
+        for key, kind in found:
+            kinds[key] |= {kind}
+        return {key: bool(some) if key == "injection" else some for key, some in kinds.items()}
 
     def find(self, text: str, keys: frozenset[str]) -> list[Finding]:
         """Every finding, in order of position. Findings of different kinds may overlap."""
@@ -153,7 +160,7 @@ class Scanners:
             findings = [Finding(f.category, f.kind, *span) for f, span in zip(findings, places, strict=True)]
             data = self._bytes(text)
             findings += self._follow(self._pattern_leads(data, keys), data)
-        return _distinct(findings)
+        return _distinct(findings) if findings else []
 
     def _remembered_kinds_in(self, block: Sequence[str], keys: frozenset[str]) -> tuple[_Kind, ...]:
         key = (keys, digest(joined(block)))
@@ -179,8 +186,11 @@ class Scanners:
         return found
 
     def _rule_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
-        rules = [rule for engine in self._engines(keys) for rule in engine.candidates(data)]
-        return [(rule.category, rule.kind, spans(rule, data)) for rule in rules]
+        return [
+            (rule.category, rule.kind, spans(rule, data))
+            for engine in _engines(keys, self._passes)
+            for rule in engine.candidates(data)
+        ]
 
     def _pattern_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
         if not self._patterns or "patterns" not in keys:
@@ -188,6 +198,8 @@ class Scanners:
         return [("pattern", name, places) for name, places in self._patterns.search(data)]
 
     def _follow(self, leads: list[_Lead], data: bytes) -> list[Finding]:
+        if not leads:
+            return []
         hits = [
             (category, kind, span)
             for category, kind, places in leads
@@ -207,9 +219,6 @@ class Scanners:
                 and not redaction.is_in_marker(text, finding, self._marker_kinds)
             ):
                 yield finding
-
-    def _engines(self, keys: frozenset[str]) -> list[Engine]:
-        return [_engine(wanted) for served in self._passes if (wanted := served & keys)]
 
     def _plugins_for(self, keys: frozenset[str]) -> list[Plugin]:
         return [plugin for plugin in self._plugins if not keys.isdisjoint(plugin.kinds)]

@@ -1,6 +1,7 @@
 """Text as it arrives, and redaction of it."""
 
 import json
+import string
 from random import Random
 
 import pytest
@@ -36,6 +37,11 @@ def shifted(text, offset):
 def test_offsets_refer_to_the_original(lead, written):
     [found] = scan(f"{lead}{written}\u200b, thanks")
     assert (found.kind, found.start, found.end) == ("credit_card", len(lead), len(lead + written))
+
+
+def test_a_text_with_many_variant_forms_reads_like_one_with_few():
+    lead = shifted(string.ascii_letters, 0xFEE0) + "\u200b "
+    assert redact(lead + shifted(CARD, 0xFEE0)) == f"{lead}[REDACTED:credit_card]"
 
 
 def test_a_footnote_mark_is_not_a_digit():
