@@ -27,7 +27,10 @@ def _is_loose(term: Term) -> bool:
 
 
 def mostly_new(claim: Comparison) -> bool:
-    """Most of the claim's weight is missing. Against records, it is enough that no word at all is found."""
+    """Most of the claim's weight is missing. Against records, it is enough that no word at all is found.
+
+    The weights fail such claims too. As a contradiction, one also holds against the model of `nli`.
+    """
     if claim.missing_share > _INVENTED_SHARE and sum(claim.specific.values()) >= _INVENTED_WEIGHT:
         return True
     return claim.from_records and bool(claim.specific) and len(claim.absent) == len(claim.matches)
