@@ -21,6 +21,7 @@ __all__ = ["email_domains", "real_path", "url_host"]
 
 _MAX_HOST = 254  # With a final dot.
 _MAX_MAILBOX = 1000
+_MAX_PATH = 4096  # Resolving takes time with the square of the length.
 _NO_ADDRESS = "a recipient is not a plain email address"
 _NO_HOST = "the URL has no clear host"
 
@@ -121,4 +122,6 @@ def _real_path(path: Any) -> str | None:
     text = os.fsdecode(path)
     if text.startswith("~") or "\0" in text:
         raise Refusal('the path starts with "~" or holds a NUL, so where it leads is unclear')
+    if len(text) > _MAX_PATH:
+        raise Refusal(f"the path is longer than {_MAX_PATH:,} characters")
     return os.path.realpath(text)

@@ -165,3 +165,9 @@ def test_url_host(url, host):
 def test_a_url_that_parsers_read_differently_is_refused(url):
     with pytest.raises(Refusal):
         url_host("url")(url=url)
+
+
+@pytest.mark.parametrize("path", ["~/a", "a\0b", pytest.param("/a" * 2049, id="too long")])
+def test_a_path_that_cannot_be_resolved_is_refused(path):
+    with pytest.raises(Refusal):
+        real_path("path")(path=path)
