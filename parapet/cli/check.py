@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         checked = check(args.folder, args.app, args.transform)
     finally:
+        gc.freeze()  # Or the first collection would go through them all.
         gc.enable()
     errors, warnings = checked.count_of(ERROR), checked.count_of(WARNING)
     if args.json:

@@ -24,6 +24,7 @@ MAX_ANCESTORS = 5_000_000
 _FIELDS = ("uid", "attrs", "parents", "tags")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _BEFORE_ENTRY = re.compile(r"\s*[\[,]\s*")
+_SYNTAX_HINT = "JSON has double quotes, no comments, and no comma before ] or }"
 _VALUES_HINT = 'Cedar has no null, and a fraction is {"__extn": {"fn": "decimal", "arg": "1.5"}}'
 
 
@@ -75,7 +76,9 @@ def _entries(text: str) -> Iterator[tuple[int, str]]:
             line, counted = line + text.count("\n", counted, start), start
             yield line, text[start:end]
     except json.JSONDecodeError as error:
-        raise PolicyError(Problem(ENTITIES, error.lineno, f"syntax error: {error.msg}")) from None
+        raise PolicyError(
+            Problem(ENTITIES, error.lineno, f"syntax error: {error.msg}", _SYNTAX_HINT)
+        ) from None
     except (RecursionError, ValueError):
         message = "a value is nested too deeply, or a number is too long"
         raise PolicyError(Problem(ENTITIES, 0, message)) from None

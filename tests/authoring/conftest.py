@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 from typing import NamedTuple
@@ -28,6 +29,7 @@ def cli(capsys, tmp_path, monkeypatch):
             code = main(list(map(str, words)))
         except SystemExit as stop:
             code = stop.code
+        gc.unfreeze()  # `check` expects its process to end.
         return Ran(code, *capsys.readouterr())
 
     return run
