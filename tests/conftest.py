@@ -11,6 +11,7 @@ from parapet.governor import governor as governor_module
 from tests.support.llm import ScriptedLLM
 from tests.support.postgres import postgres, store_url  # noqa: F401 - fixtures
 
+pytest.register_assert_rewrite("tests.store.review_suite")  # Here, since several folders import it.
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
