@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal, TypeVar
 
 from parapet import audit
@@ -14,13 +13,13 @@ from parapet.governor import workers
 from parapet.governor.call import Call
 from parapet.governor.gate import Gatekeeper
 from parapet.governor.holding import log_step
+from parapet.governor.waiting import Wait
 from parapet.policy.vocabulary import APPROVE, SELF_APPROVE, Resource
 from parapet.principal import Principal, as_principal
 from parapet.store.review import Review, ReviewStore, Status
 
 T = TypeVar("T")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _OWN_CALL = "this is the approver's own call: only an approve permit with @self_approve lets them answer it"
 
 
@@ -57,11 +56,11 @@ class Reviews:
 
     def wait(self, review_id: str, timeout: float | None = None) -> Status:
         """The status once it is not `pending`, or after `timeout` seconds. With 0, the status now."""
-        for pause in _pauses(timeout):
+        wait = Wait(timeout, lambda: self._find(review_id).status)
+        for pause in wait.pauses():
             time.sleep(pause)
-            if (status := self._find(review_id).status) != "pending":
-                return status
-        return "pending"
+            wait.look()
+        return wait.status
 
     async def pending_async(self, *, by: Principal | str) -> list[Review]:
         return await workers.gates.run_async(functools.partial(self.pending, by=by))
@@ -76,11 +75,11 @@ class Reviews:
         return await workers.gates.run_async(functools.partial(self.reject, review_id, by=by))
 
     async def wait_async(self, review_id: str, timeout: float | None = None) -> Status:
-        for pause in _pauses(timeout):
-            await _sleep(pause)
-            if (status := await workers.gates.run_async(lambda: self.wait(review_id, 0))) != "pending":
-                return status
-        return "pending"
+        wait = Wait(timeout, lambda: self._find(review_id).status)
+        for pause in wait.pauses():
+            await workers.sleep(pause)
+            await workers.gates.run_async(wait.look)
+        return wait.status
 
     def _answer(
         self, review_id: str, by: Principal, step: str, status: Literal["approved", "rejected"]
@@ -127,28 +126,3 @@ def approval_call(review: Review, by: Principal, step: str) -> Call:
     if by.tenant != requester.tenant:
         call.refusal = Refusal("the review belongs to another tenant")
     return call
-
-
-def _pauses(timeout: float | None) -> Iterator[float]:
-    """How long to sleep before each look."""
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float | None):
-        raise TypeError(f"timeout must be a number of seconds or None, not {type(timeout).__name__}")
-    if timeout is not None and not timeout >= 0:
-        raise ValueError("timeout must be a number of seconds that is not negative, or None")
-    deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), _FIRST_PAUSE
-    yield 0
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(pause, left)
-        pause = min(pause * 2, _LONGEST_PAUSE)
-
-
-async def _sleep(seconds: float) -> None:
-    import asyncio
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        import anyio  # Trio.
-
-        return await anyio.sleep(seconds)
-    return await asyncio.sleep(seconds)

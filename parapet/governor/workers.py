@@ -28,6 +28,25 @@ def guarded(what: str, work: Callable[[], T]) -> T:
     raise Refusal(cause)
 
 
+def _anyio() -> Any:
+    """None under asyncio. Starlette and the MCP servers reach Trio through anyio."""
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        import anyio
+
+        return anyio
+    return None
+
+
+async def sleep(seconds: float) -> None:
+    import asyncio
+
+    await (_anyio() or asyncio).sleep(seconds)
+
+
 class Workers:
     def __init__(self, name: str, most: int) -> None:
         self._name, self._most = name, most
@@ -68,12 +87,9 @@ class Workers:
         """If the caller is cancelled once `work` has begun, its result goes to `orphaned`."""
         import asyncio  # Whoever awaits has imported it; whoever does not is spared the time.
 
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            import anyio  # Trio, as Starlette and the MCP servers reach it.
-
-            return await anyio.to_thread.run_sync(work)
+        if anyio := _anyio():
+            result: T = await anyio.to_thread.run_sync(work)
+            return result
         future = self.submit(work)
         try:
             return await asyncio.wrap_future(future)

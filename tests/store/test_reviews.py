@@ -14,9 +14,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parapet import Principal, governance, governed_answer, governed_model, governed_tool
-from parapet.governor import surface
+from parapet import (
+    GovernanceReviewRequired,
+    Principal,
+    StoreError,
+    governance,
+    governed_answer,
+    governed_model,
+    governed_tool,
+)
+from parapet.governor import surface, waiting
 from parapet.governor.literal import Exact, Loose, Shown
+from parapet.store.reviews import SqlReviews
 from tests.store.review_suite import APPROVERS, MARIA, POLICY, ReviewSuite, hold, plain_denial, refund
 from tests.support import PERMIT
 
@@ -239,3 +248,29 @@ def test_a_shadow_review_queues_nothing(govern, alice, tmp_path):
 def test_bad_options_are_refused(govern, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         govern(POLICY, **options)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_wait_outlasts_a_short_outage_only(govern, monkeypatch, is_async):
+    reviews, script = govern(POLICY).reviews, []
+    with governance("alice"), pytest.raises(GovernanceReviewRequired) as held:
+        governed_tool(lambda amount: None, name="refund")(250)
+    id, get = held.value.review_id, SqlReviews.get
+
+    def flaky(store, id):
+        if (step := script.pop(0) if len(script) > 1 else script[0]) == "down":
+            raise OSError
+        return get(store, id) if step == "up" else dataclasses.replace(get(store, id), status=step)
+
+    def wait(timeout, *steps):
+        script[:] = steps
+        return asyncio.run(reviews.wait_async(id, timeout)) if is_async else reviews.wait(id, timeout)
+
+    monkeypatch.setattr(SqlReviews, "get", flaky)
+    assert wait(None, "up", "down", "down", "approved") == "approved"
+    for timeout, steps in ((None, ["down"]), (0.5, ["up", "down"])):
+        with pytest.raises(StoreError):
+            wait(timeout, *steps)
+    monkeypatch.setattr(waiting, "OUTAGE_SECONDS", 0.1)
+    with pytest.raises(StoreError):
+        wait(None, "up", "down")
