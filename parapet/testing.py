@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar, Unpack
 
 from parapet.decision import Decision, Snapshot
 from parapet.errors import Refusal
-from parapet.governor import governor as default
-from parapet.governor.governor import Governor, Options
+from parapet.governor import default
+from parapet.governor.governor import Governor, Options, configure
 from parapet.policy.folder import read_folder
 from parapet.scorers import Grounding
 
@@ -86,11 +86,11 @@ def scratch(
         options["on_decision"] = record
         options["store"] = options.get("store") or f"sqlite:///{Path(temporary, 'store.db')}"
         governor = Governor(read, str(policy_dir or "scratch()"), **options)
-        previous = default._default
+        previous = default.governor
         try:
-            yield Scratch(default.configure(governor), decisions)
+            yield Scratch(configure(governor), decisions)
         finally:
-            default._default = previous
+            default.governor = previous
             governor.close()
 
 

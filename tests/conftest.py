@@ -6,8 +6,7 @@ import hypothesis
 import pytest
 
 import parapet
-from parapet.governor import declared
-from parapet.governor import governor as governor_module
+from parapet.governor import declared, default
 from tests.support.llm import ScriptedLLM
 from tests.support.postgres import postgres, store_url  # noqa: F401 - fixtures
 
@@ -25,7 +24,7 @@ os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 
 @pytest.fixture(autouse=True)
 def _no_default_governor(monkeypatch):
-    monkeypatch.setattr(governor_module, "_default", None)
+    monkeypatch.setattr(default, "governor", None)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from types import ModuleType
 
 from parapet.decorators.guard import Guard
 from parapet.errors import ParapetError, PolicyError
-from parapet.governor import declared, governor
+from parapet.governor import declared, default
 from parapet.policy.load import Backends
 from parapet.policy.vocabulary import Resource
 
@@ -41,7 +41,7 @@ def import_app(modules: Sequence[Module]) -> App:
             raise TypeError(f"an app is a module, its name or its file, not a {type(module).__name__}")
         if not isinstance(module, ModuleType):
             _import(os.fspath(module))
-    backends = governor._default._backends if governor._default else Backends()
+    backends = default.governor._backends if default.governor else Backends()
     return App(frozenset(declared.resources), declared.guards(), backends)
 
 

@@ -110,18 +110,18 @@ class Rehearsal:
 
     def _call(self, scenario: Scenario) -> Call:
         if scenario.has("prompt"):
-            call = surface.input_call(scenario.prompt, scenario.resource or "model", None, False)
+            call = surface.input_call(scenario.prompt, scenario.resource or "model")
             call.model = scenario.model or call.model
             return call
         if scenario.has("answer"):
             name = scenario.resource or "answer"
-            return surface.output_call(scenario.answer, scenario.sources, name, None, False)
+            return surface.output_call(scenario.answer, scenario.sources, name)
         resource, args = self.resource("Tool", scenario.tool, scenario.labels), scenario.args
         guard = self._app.guards.get(self.resource("Tool", scenario.tool))
         if guard:
             parameters = guard.binder.signature.parameters.values()
             args = {each.name: each.default for each in parameters if each.default is not each.empty} | args
-        call = surface.tool_call(scenario.tool, args, (), None, None, False)
+        call = surface.tool_call(scenario.tool, args)
         call.resource = resource
         if scenario.has("result"):
             call.gate, call.payload = RESULT, scenario.result

@@ -10,7 +10,8 @@ from typing import Any
 from parapet.cli.authoring import errors_as_json
 from parapet.cli.terminal import inert
 from parapet.errors import GovernanceDenied, ParapetError
-from parapet.governor.governor import Governor, keeper_for
+from parapet.governor.gate import keeper_for
+from parapet.governor.governor import Governor
 from parapet.governor.reviews import Reviews
 from parapet.principal import Principal, show_uid
 from parapet.store import location

@@ -6,7 +6,6 @@ httpcore, unlike the clients built on it, follows no redirect, inflates no body 
 from __future__ import annotations
 
 import contextvars
-import ipaddress
 import math
 import os
 import ssl
@@ -18,6 +17,7 @@ from urllib.parse import urlsplit
 import httpcore2 as httpcore
 
 from parapet.errors import StoreError
+from parapet.hosts import is_loopback
 
 MAX_REPLY_BYTES = 1 << 20
 _FAILURES = (
@@ -111,13 +111,6 @@ class Http:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             return "has a certificate that is not trusted for its name"
         return f"could not be reached ({type(error).__name__})"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _time_left() -> float:

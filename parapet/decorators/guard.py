@@ -36,9 +36,14 @@ class Guard:
         scan: str | Iterable[str] | None = None,
         sources: str | None = None,
         injected: frozenset[str] = frozenset(),
+        keywords: tuple[str, ...] = (),
         gates_errors: bool = False,
     ) -> None:
-        """`injected` parameters are filled in by a framework. `gates_errors` is for an adapter's tools."""
+        """The last three are for adapters.
+
+        A framework fills in the `injected` parameters, and a schema declares the `keywords` that come
+        through `**kwargs`. With `gates_errors`, what the tool raises passes its result gate.
+        """
         inner = _underlying(function, resource_type)
         name = _own_name(inner) if name is None else name
         if not isinstance(name, str) or not name:
@@ -68,7 +73,7 @@ class Guard:
             self.scan |= _with_rest(name, undeclared, self.binder)
         if self.scan is not None and resource_type == "Model":
             self.scan |= {"extra_body"}  # It can replace the messages.
-        parameters = tuple(each for each in self.binder.names if each not in self.hidden)
+        parameters = tuple(each for each in self.binder.names if each not in self.hidden) + keywords
         self.resource = Resource(
             resource_type, name, frozenset(names(labels, "labels")), parameters, self.binder.is_open
         )

@@ -9,7 +9,7 @@ from parapet.decorators.delivery import FINISHED, Delivery
 from parapet.decorators.signature import Args, Kwargs
 from parapet.errors import GovernanceReviewRequired, Refusal
 from parapet.governor.call import Call
-from parapet.governor.governor import keeper_for
+from parapet.governor.gate import keeper_for
 from parapet.governor.tool_facts import ToolFacts
 from parapet.payload.messages import model_of
 from parapet.payload.streams import Replay, is_stream

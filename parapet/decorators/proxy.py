@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 import importlib
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any, Self
 
 import wrapt
@@ -102,6 +104,29 @@ class Governed(wrapt.FunctionWrapper[Any, Any]):
                 _gated_twin(self._self_guard) if isinstance(function, types.FunctionType) else function
             )
         return self._self_twin
+
+
+def with_guard(function: Any, guard: Guard) -> Callable[..., Any]:
+    """A governed function, a method or a partial of either, with `guard` in place of its own."""
+    if isinstance(function, functools.partial):
+        twin = functools.partial(with_guard(function.func, guard), *function.args, **function.keywords)
+        vars(twin).update(vars(function))
+        return twin
+    proxy: Callable[..., Any] = Governed(guard)
+    if type(function) is BoundGoverned:
+        proxy = _bind(proxy, function._self_instance, function._self_owner)
+    return proxy
+
+
+def guard_of(function: Any) -> Guard | None:
+    """The guard of a governed function or method."""
+    proxy = function._self_parent if type(function) is BoundGoverned else function
+    return proxy._self_guard if type(proxy) is Governed else None
+
+
+def instance_of(function: Any) -> Any:
+    """What a governed method is bound to."""
+    return function._self_instance if type(function) is BoundGoverned else None
 
 
 def _find(module: str, qualname: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from parapet import audit
 from parapet.decision import Decision, Snapshot
 from parapet.errors import GovernanceReviewRequired, Refusal
-from parapet.governor import shadows, workers
+from parapet.governor import default, shadows, workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
@@ -22,6 +22,8 @@ from parapet.policy.plan import Plan
 from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL
 from parapet.principal import Principal
+from parapet.scorers import Scorers
+from parapet.session.block import Session
 
 OnDecision = Callable[[Decision, str, Snapshot, str, Mapping[str, Any]], object]
 Sink = Callable[[dict[str, Any]], object]
@@ -218,3 +220,12 @@ def _failure(error: Exception) -> Verdict:
     return Verdict.failure(
         str(error) if isinstance(error, Refusal) else f"the gate met {type(error).__name__}"
     )
+
+
+_UNGOVERNED = Gatekeeper(None, Gatherer(Scorers(), {}, 1.0))
+
+
+def keeper_for(session: Session | None) -> Gatekeeper:
+    """The gate of the block's governor, else of the default one, else one that denies everything."""
+    governor = (session._governor if session else None) or default.governor
+    return governor._keeper if governor else _UNGOVERNED

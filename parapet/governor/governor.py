@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from parapet import audit
 from parapet.decision import Decision
 from parapet.errors import PolicyError
-from parapet.governor import declared, surface
+from parapet.governor import declared, default, surface
 from parapet.governor.gate import Gatekeeper, OnDecision, Sink
 from parapet.governor.gather import Gatherer
 from parapet.governor.holding import Holder
@@ -29,7 +29,6 @@ from parapet.policy.verify import unknown_names
 from parapet.principal import Principal
 from parapet.scanners import Scanner
 from parapet.scorers import GroundednessScorer, Grounding, Judge, Scorers
-from parapet.session.block import Session
 from parapet.store.review import ReviewStore
 
 if TYPE_CHECKING:
@@ -273,9 +272,7 @@ class Governor:
 
     def grounding(self, answer: Any, *, sources: Any = ()) -> Grounding:
         """For debugging: the scorer's view of each claim. It holds the answer's text, and is never logged."""
-        return self._keeper.gatherer.grounding(
-            surface.output_call(answer, sources, "answer", None, False), self._policies
-        )
+        return self._keeper.gatherer.grounding(surface.output_call(answer, sources, "answer"), self._policies)
 
     def _begin(self) -> None:
         self._install(self._read(), generation=1)
@@ -289,24 +286,13 @@ class Governor:
         self._keeper.policies = self._policies
 
 
-_UNGOVERNED = Gatekeeper(None, Gatherer(Scorers(), {}, 1.0))
-_default: Governor | None = None
-
-
 def configure(
     policy_dir: str | os.PathLike[str] | Governor, *, watch: bool = False, **options: Unpack[Options]
 ) -> Governor:
     """Make a policy folder, or a `Governor`, the default of this process. It may follow the decorators."""
-    global _default
     if not isinstance(policy_dir, Governor):
         policy_dir = Governor.from_policy_dir(policy_dir, watch=watch, **options)
     elif watch or options:
         raise TypeError("a Governor already has its options: give them where it is made")
-    _default = policy_dir
+    default.governor = policy_dir
     return policy_dir
-
-
-def keeper_for(session: Session | None) -> Gatekeeper:
-    """The gate of the block's governor, else of the default one, else one that denies everything."""
-    governor = (session._governor if session else None) or _default
-    return governor._keeper if governor else _UNGOVERNED

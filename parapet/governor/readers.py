@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from parapet.governor import default
 from parapet.policy.load import Policies
 from parapet.session.block import Session
 
@@ -24,13 +25,11 @@ class Readers(NamedTuple):
 
 
 def readers_of(block: Session | None, policies: Policies, ledger: Ledger) -> Readers:
-    from parapet.governor.governor import keeper_for  # It imports this module.
-
     read, enforced, elsewhere = policies.read.session, policies.enforced.session, frozenset[str]()
     ttls = [ledger.session_ttl] if read else []
     while block:
-        keeper = keeper_for(block)
-        if keeper.ledger is not ledger and (theirs := keeper.policies) and theirs.read.session:
+        keeper = governor._keeper if (governor := block._governor or default.governor) else None
+        if keeper and keeper.ledger is not ledger and (theirs := keeper.policies) and theirs.read.session:
             if keeper.ledger.storage.url == ledger.storage.url:
                 read, enforced = read | theirs.read.session, enforced | theirs.enforced.session
                 ttls.append(keeper.ledger.session_ttl)

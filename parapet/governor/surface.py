@@ -16,7 +16,7 @@ from parapet.session.block import current
 from parapet.session.sources import each_source
 
 
-def input_call(prompt: Any, name: str, principal: Principal | str | None, raises: bool) -> Call:
+def input_call(prompt: Any, name: str, principal: Principal | str | None = None, raises: bool = True) -> Call:
     call = _call(MODEL, Resource("Model", name), principal, prompt, raises)
     if isinstance(prompt, Mapping):
         call.payload = {key: value for key, value in prompt.items() if key not in CREDENTIALS}
@@ -27,10 +27,10 @@ def input_call(prompt: Any, name: str, principal: Principal | str | None, raises
 def tool_call(
     name: str,
     args: Any,
-    labels: str | Iterable[str],
-    facts: FactsOption | None,
-    principal: Principal | str | None,
-    raises: bool,
+    labels: str | Iterable[str] = (),
+    facts: FactsOption | None = None,
+    principal: Principal | str | None = None,
+    raises: bool = True,
 ) -> Call:
     resource = (
         Resource("Tool", name, frozenset(names(labels, "labels"))) if labels else Resource("Tool", name)
@@ -46,7 +46,7 @@ def tool_call(
 
 
 def output_call(
-    answer: Any, sources: Any, name: str, principal: Principal | str | None, raises: bool
+    answer: Any, sources: Any, name: str, principal: Principal | str | None = None, raises: bool = True
 ) -> Call:
     call = _call(ANSWER, Resource("Answer", name), principal, answer, raises)
     call.sources = each_source(sources)

@@ -15,7 +15,7 @@ from parapet import audit
 from parapet.errors import Refusal
 from parapet.governor import declared, workers
 from parapet.governor.call import Call
-from parapet.governor.governor import keeper_for
+from parapet.governor.gate import keeper_for
 from parapet.integrations import _requests
 from parapet.integrations._requests import Prompts
 from parapet.payload.messages import model_of

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from parapet.decorators.invocation import Invocation
+from parapet.decorators.proxy import instance_of
 from parapet.decorators.signature import Args, Kwargs
 from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.integrations._tools import Function, decorator_of
@@ -59,6 +60,6 @@ async def is_held(function: Function, args: Args, kwargs: Kwargs) -> bool:
     guard, _ = decorator_of(function)
     if guard is None:
         return False
-    instance = getattr(function, "_self_instance", None)
+    instance = instance_of(function)
     receiver = (instance,) if guard.binder.receiver and instance is not None else ()
     return await Invocation(guard, function, receiver, args, kwargs).held_async() is not None

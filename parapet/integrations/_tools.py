@@ -16,11 +16,11 @@ from typing import Any
 
 from parapet.decorators.guard import Guard, marked
 from parapet.decorators.handover import handed_over
-from parapet.decorators.proxy import BoundGoverned, Governed
+from parapet.decorators.proxy import Governed, guard_of, with_guard
 from parapet.decorators.signature import Args, Kwargs
 from parapet.errors import Refusal
 from parapet.governor import surface
-from parapet.governor.governor import keeper_for
+from parapet.governor.gate import keeper_for
 from parapet.integrations import CannotGovern
 
 Function = Callable[..., Any]
@@ -46,29 +46,12 @@ def _gated(
     if guard is None:
         return Governed(Guard(function, "Tool", name=name, injected=injected, gates_errors=True))
     if is_inside:  # The function's own gate must not decide the call again.
-        direct = _guard_of(function.func if isinstance(function, functools.partial) else function)
+        direct = guard_of(function.func if isinstance(function, functools.partial) else function)
         if direct and injected <= guard.hidden:
-            return _with_guard(function, direct.gating_errors())
+            return with_guard(function, direct.gating_errors())
         outer = Guard(function, "Tool", **guard.options, injected=injected)
         function = wrapped(function, lambda *call: handed_over(guard, outer.binder.bind(*call), outer.hidden))
     return Governed(Guard(function, "Tool", **guard.options, injected=injected, gates_errors=True))
-
-
-def _with_guard(function: Any, guard: Guard) -> Function:
-    """A governed function, a method or a partial of either, with `guard` in place of its own."""
-    if isinstance(function, functools.partial):
-        twin = functools.partial(_with_guard(function.func, guard), *function.args, **function.keywords)
-        vars(twin).update(vars(function))
-        return twin
-    proxy: Any = Governed(guard)
-    if type(function) is BoundGoverned:
-        proxy = proxy.__get__(function._self_instance, function._self_owner)
-    return proxy  # type: ignore[no-any-return]  # A proxy has its function's type.
-
-
-def _guard_of(function: Any) -> Guard | None:
-    proxy = function._self_parent if type(function) is BoundGoverned else function
-    return proxy._self_guard if type(proxy) is Governed else None
 
 
 def decorator_of(function: Any, name: str = "") -> tuple[Guard | None, bool]:
@@ -76,7 +59,7 @@ def decorator_of(function: Any, name: str = "") -> tuple[Guard | None, bool]:
     seen = set()
     while function is not None and id(function) not in seen:
         seen.add(id(function))
-        if (guard := _guard_of(function)) and guard.resource.type == "Tool":
+        if (guard := guard_of(function)) and guard.resource.type == "Tool":
             return guard, True
         if guards := marked(function):  # The decorator came after the framework's, which kept the function.
             if len(guards) > 1:
@@ -124,9 +107,8 @@ def _opaque(name: str, parameters: tuple[str, ...]) -> Function:
     async def tool(__run: Function, /, **_: Any) -> Any:
         return await __run()
 
-    guard = Guard(tool, "Tool", name=name, injected=frozenset(["__run"]), gates_errors=True)
-    guard.resource = guard.resource._replace(parameters=parameters)
-    return Governed(guard)
+    injected = frozenset(["__run"])
+    return Governed(Guard(tool, "Tool", name=name, injected=injected, keywords=parameters, gates_errors=True))
 
 
 def with_defaults(schema: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,6 +134,6 @@ def is_malformed(arguments: object) -> bool:
 
 def deny_malformed(name: str) -> str:
     """Audit the denial of a call with malformed arguments, and return its reason."""
-    call = surface.tool_call(name, None, (), None, None, False)
+    call = surface.tool_call(name, None, raises=False)
     call.refusal = Refusal("the tool's arguments are not a valid JSON object")
     return keeper_for(call.session).enforce(call).reason

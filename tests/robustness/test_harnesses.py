@@ -4,7 +4,7 @@ import pytest
 
 from parapet.governor.gate import Gatekeeper
 from parapet.payload import walk
-from parapet.policy import reading
+from parapet.policy.node import RequestClass
 from parapet.policy.slice import Slice
 from tests.benchmarks import fuzz, load
 from tests.robustness import targets
@@ -25,7 +25,7 @@ def test_a_fuzz_target_passes_on_its_seeds(name):
     [
         ("policies", Slice, "evaluate", None, "the gate met"),
         ("payloads", walk, "with_fields", lambda record, fields: record, "survived redaction"),
-        ("values", reading._Class, "append", lambda self, part: None, "warm and cold differ"),
+        ("values", RequestClass, "append", lambda self, part: None, "warm and cold differ"),
     ],
 )
 def test_a_fuzz_target_notices_a_fault(monkeypatch, request, name, owner, attribute, planted, fault):
@@ -46,7 +46,7 @@ def test_a_small_load_is_clean(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "attribute", "planted", "fault"),
     [
-        (reading._Class, "append", lambda self, part: None, "a wrong decision"),
+        (RequestClass, "append", lambda self, part: None, "a wrong decision"),
         (Gatekeeper, "_report", lambda *_: None, "exactly one audit record"),
         (
             load,
