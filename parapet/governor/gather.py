@@ -80,14 +80,15 @@ class Gatherer:
         return False
 
     def alter(self, call: Call, policies: Policies, transforms: Iterable[str]) -> None:
-        self._text(call)
+        text = self._text(call)
+        history = text if call.gate is MODEL else None
         payload = call.payload
         for name in transforms:
             if name in self._transforms:
                 alter, slow = Alter(self._transforms[name], is_request=call.gate is MODEL), True
             else:
                 self.warm(policies, _REDACTED)
-                alter, slow = Redact(policies.scanners), policies.scanners.is_slow(_REDACTED)
+                alter, slow = Redact(policies.scanners, history), policies.scanners.is_slow(_REDACTED)
             apply = functools.partial(alter.apply, payload, is_answer=call.gate is ANSWER)
             payload = self._check(f'the transform "{name}"', slow, apply)
         if payload is not call.payload and not call.can_alter:

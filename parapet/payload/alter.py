@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os.path
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from parapet.errors import Refusal
@@ -27,6 +27,7 @@ class Alter(Walk):
     def __init__(self, transform: Callable[[str], str], *, is_request: bool = False) -> None:
         super().__init__()
         self._transform, self._is_request = transform, is_request
+        self._met_logprobs = False
 
     def change(self, text: str, label: str) -> str:
         changed = self._transform(text)
@@ -40,6 +41,12 @@ class Alter(Walk):
 
     def scalar(self, text: str, steps: Steps, scope: int) -> str:
         return text
+
+    def enter(self, fields: Mapping[Any, Any], steps: Steps, scope: int) -> Steps:
+        # Looking for them takes another walk. A name and value pair may stand for such a field.
+        if "logprobs" in fields or "value" in fields or "Value" in fields:
+            self._met_logprobs = True
+        return steps
 
     def text(self, text: str, steps: Steps, scope: int) -> str:
         if self.skips(steps, scope):
@@ -58,8 +65,9 @@ class Alter(Walk):
             raise self.unreadable
         if changed is payload:
             return payload
-        changed = _WithoutLogprobs().over(changed)
-        return Held(changed) if isinstance(payload, Held) else changed
+        if isinstance(payload, Held):
+            return Held(_WithoutLogprobs().over(changed))
+        return _WithoutLogprobs().over(changed) if self._met_logprobs else changed
 
     def _apply_to_stream(self, items: list[Any], is_answer: bool) -> Any:
         if not (framed := frames.unframe(items)):
@@ -82,18 +90,37 @@ class Redact(Alter):
 
     changes_everything = True
 
-    def __init__(self, scanners: Scanners) -> None:
+    def __init__(self, scanners: Scanners, history: Text | None = None) -> None:
+        """`history` is the payload's text, if later calls are likely to begin with the same."""
         super().__init__(scanners.redact)
         self._scanners = scanners
         self._redacted = functools.cache(self._redact)
+        self._history = history
+        self._clean: set[str] = set()
+
+    def apply(self, payload: Any, *, is_answer: bool) -> Any:
+        if self._history:
+            # Apart, since a new turn adds to the end of each.
+            for texts in (list(self._history.pieces), self._history.under_labels()):
+                self._clean |= self._scanners.known_clean(texts)
+        return super().apply(payload, is_answer=is_answer)
 
     def _redact(self, text: str, label: str) -> str:
-        text = self._scanners.redact(text, label=label)
+        if (f"{label}: {text}" if label else text) not in self._clean:
+            text = self._scanners.redact(text, label=label)
         # A pattern may be anchored to the start, where the label stood.
         return self._scanners.redact(text) if label and self._scanners.find(text, _PATTERNS) else text
 
     def change(self, text: str, label: str) -> str:
-        return self._redacted(text, label)
+        return text if not label and text in self._clean else self._redacted(text, label)
+
+    def skim(self, fields: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+        rest, clean = [], self._clean
+        for name, field in fields.items():
+            is_simple = type(field) is str and name in messages.SIMPLE and ";base64," not in field
+            if not (name in clean and (field is None or (is_simple and field in clean))):
+                rest.append((name, field))
+        return rest
 
     def skips(self, steps: Steps, scope: int) -> bool:
         return False

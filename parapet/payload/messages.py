@@ -49,6 +49,8 @@ OPAQUE = frozenset({"signature", "encrypted_content", "obfuscation"})
 MIN_OPAQUE = 128
 """A provider's signatures are longer than this, and the tokens that a scanner must see are shorter."""
 KNOWN = STRUCTURE | RUNNING | OPAQUE
+SIMPLE = KNOWN - OPAQUE
+"""Fields of a message whose string is read as it stands, with no label, unless it holds a data URI."""
 MEDIA_BYTES = frozenset({"data", "file_data", "b64_json", "base64", "result", "partial_image_b64"})
 BASE64 = re.compile(r"[A-Za-z0-9+/=_\r\n-]+")
 DATA_URI = re.compile(r"(data:[\w.+-]{1,80}/[\w.+=;-]{1,200};base64,[A-Za-z0-9+/]+=*)")

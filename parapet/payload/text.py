@@ -62,13 +62,28 @@ class Text(Walk):
                 return value
         return super().record(value, fields, steps, scope, depth)
 
+    def skim(self, fields: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+        rest, pieces = [], self.pieces
+        for name, field in fields.items():
+            if type(field) is str and name in messages.SIMPLE and ";base64," not in field:
+                self._count_chars(len(field))
+                pieces[name] = pieces[field] = None
+            elif field is None and type(name) is str and len(name) <= _LONGEST_NAME:
+                pieces[name] = None
+            else:
+                rest.append((name, field))
+        return rest
+
     def _count_chars(self, chars: int) -> None:
         self.chars += chars
         if self.chars > self._max_chars:
             raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
 
     def with_labels(self) -> list[str]:
-        return [*self.pieces, *[f"{label}: {text}" for label, text in self.labelled]]
+        return [*self.pieces, *self.under_labels()]
+
+    def under_labels(self) -> list[str]:
+        return [f"{label}: {text}" for label, text in self.labelled]
 
     def bare(self) -> list[str]:
         return [*self.pieces, *[text for _, text in self.labelled]]

@@ -6,11 +6,10 @@ import datetime
 import enum
 import ipaddress
 import numbers
-import operator
 import os
 import types
 from collections import deque
-from collections.abc import Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterable, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 from parapet.errors import Refusal
@@ -93,6 +92,10 @@ class Walk:
         """The steps by which a record's fields are reached."""
         return steps
 
+    def skim(self, fields: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+        """The fields of a message that are left to visit. Settling the simple ones here is quicker."""
+        return fields.items()
+
     def over(self, value: Any, steps: Steps = (), scope: int = PLAIN, depth: int = 0) -> Any:
         if isinstance(value, str):
             return self._string(value, steps, scope)
@@ -101,9 +104,9 @@ class Walk:
         if depth > MAX_DEPTH:
             raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep, or contains itself")
         if type(value) is dict:
-            return self.record(value, value, steps, scope, depth + 1)
+            return self.record(value, value, steps, scope, depth + 1) if value else value
         if type(value) is list:
-            return self._collection(value, steps, scope, depth + 1)
+            return self._collection(value, steps, scope, depth + 1) if value else value
         if type(value) in (int, float):
             return self._scalar(value, steps, scope)
         if (fields := fields_of(value)) is not None:
@@ -168,9 +171,11 @@ class Walk:
 
     def _collection(self, value: Any, steps: Steps, scope: int, depth: int) -> Any:
         self.count(len(value))
-        before = list(value)  # A view makes new items each time.
-        after = [self.over(item, (*steps, position), scope, depth) for position, item in enumerate(before)]
-        if all(map(operator.is_, before, after)):
+        after, is_changed = list(value), False
+        for position, item in enumerate(after):
+            if (new_item := self.over(item, (*steps, position), scope, depth)) is not item:
+                after[position], is_changed = new_item, True
+        if not is_changed:
             return value
         if hasattr(value, "_make"):
             return value._make(after)
@@ -189,12 +194,12 @@ class Walk:
         steps = self.enter(fields, steps, scope)
         named = _named_values(fields) if scope == PLAIN and ("value" in fields or "Value" in fields) else {}
         changes = {}
-        for name, field in fields.items():
+        for name, field in self.skim(fields) if scope == MESSAGE else fields.items():
             new_name = self.key(name) if isinstance(name, str) else self.over(name, steps, PLAIN, depth)
             if type(field) is str:
-                new_field = self._string(field, (*steps, named.get(name, name)), scope)
+                new_field: Any = self._string(field, (*steps, named.get(name, name)), scope)
             else:
-                new_field = self.over(field, (*steps, name), scope, depth)
+                new_field = None if field is None else self.over(field, (*steps, name), scope, depth)
             if new_field is not field or (new_name is not name and new_name != name):
                 changes[name] = new_name, new_field
         return _changed(value, fields, changes) if changes else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from parapet.errors import Refusal
@@ -75,6 +76,7 @@ class Scanners:
         self._patterns = Patterns(patterns) if patterns else None
         self._plugins = [Plugin(scanner) for scanner in extra]
         self._memory: Memory[tuple[_Kind, ...]] = Memory(_REMEMBERED_BLOCKS)
+        self._clean_flags: Memory[bytes] = Memory(_REMEMBERED_BLOCKS)
         self._passes: tuple[frozenset[str], ...] = (_SHAPES, _PHRASES)
         if injection != "rules":
             from parapet.scanners.injection import backend
@@ -148,6 +150,20 @@ class Scanners:
                 return "[REDACTED:password]"  # Its label named it, so it ends only where the value does.
             text = redaction.replace(text, findings)
         raise Refusal(f"the text still has findings after {_REDACTION_PASSES} rounds of redaction")
+
+    def known_clean(self, texts: Sequence[str]) -> set[str]:
+        """Those of `texts`, short of the last block, that hold nothing to redact. Blocks are remembered."""
+        clean: set[str] = set()
+        if self._plugins_for(_REDACTED_KEYS):  # A user's scanner may not answer the same twice.
+            return clean
+        for block in _blocks(texts)[:-1]:
+            key = digest(joined(block))
+            if (flags := self._clean_flags.recall(key)) is None:
+                # One by one, as `redact` reads them.
+                flags = bytes(not self._kinds_in([text], _REDACTED_KEYS) for text in block)
+                self._clean_flags.keep(key, flags)
+            clean.update(itertools.compress(block, flags))
+        return clean
 
     def _find(self, text: str, keys: frozenset[str]) -> list[Finding]:
         plain = normalise(text)

@@ -44,6 +44,10 @@ TEXT_RULES = """
 when { context.injection || !context.secrets.isEmpty() || context.pii.contains("credit_card") };
 @stage("post") forbid (principal, action, resource) when { context.groundedness.failed };
 """
+REDACT_RULE = """
+@stage("pre") @action("alter") @alter_with("redact") permit (principal, action, resource is Model)
+when { context.pii.contains("credit_card") };
+"""
 SENTENCE = (
     "I ordered two lamps on 3 March and only one has arrived, although the invoice says 84.50 for both. "
 )
@@ -70,6 +74,17 @@ def folder(text):
 
 def arguments(n):
     return {"order_id": f"A{n}", "amount": 1 + n % 999_983, "currency": "EUR"}
+
+
+def tool_turn(n):
+    function = {"name": "lookup", "arguments": json.dumps({"order_id": f"A{n}"})}
+    call = {"id": f"call_{n}", "type": "function", "function": function}
+    return [
+        {"role": "user", "content": [{"type": "text", "text": f"{n} {SENTENCE * 2}"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(ORDER | {"order_id": f"A{n}"})},
+        {"role": "assistant", "content": f"{SENTENCE * 2}{n}"},
+    ]
 
 
 @governed_tool
@@ -183,11 +198,20 @@ def own_rows():
             turn(n)
 
     yield "Whole turn", contextlib.nullcontext, whole_turn
-    yield (
-        "`@governed_model`, 200 turns of history (80 KB)",
-        within(texts),
-        lambda n: ask([*history, {"role": "user", "content": str(n)}]),
-    )
+    card = {"role": "user", "content": "Charge 4111 1111 1111 1111, please."}
+    redacting = Governor.from_policy_dir(folder(cedar(10) + REDACT_RULE))
+    for name, governor, earlier in (
+        ("200 turns of history (80 KB)", texts, history),
+        ("the same history, with a card to redact", redacting, [card, *history]),
+        ("a history of 200 turns with tool calls", texts, [m for n in range(200) for m in tool_turn(n)]),
+    ):
+        yield (
+            f"`@governed_model`, {name}",
+            within(governor),
+            lambda n, earlier=earlier: ask([*earlier, {"role": "user", "content": str(n)}]),
+        )
+    starter = Governor.from_policy_dir(Path(__file__).parents[2] / "policies")
+    yield "`@governed_tool`, the starter policies", within(starter), lambda n: refund(f"A{n}", 1 + n % 100)
 
 
 def cedarpy_rows():

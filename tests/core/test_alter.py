@@ -15,6 +15,7 @@ from sqlalchemy import orm
 
 from parapet import governed_answer, governed_model, governed_tool
 from parapet.payload.alter import _deal
+from parapet.scanners.engine import Engine
 from tests.support import CARD, PERMIT, denial, rows
 
 pytestmark = pytest.mark.usefixtures("alice")
@@ -32,6 +33,25 @@ def test_an_alter_grants_nothing_and_a_forbid_sees_the_original(govern):
     denial(ask, "hello")
     govern(PERMIT + alter("pre") + "forbid (principal, action, resource) when { !context.pii.isEmpty() };")
     denial(ask, CARD)
+
+
+def test_a_long_history_is_redacted_on_each_turn_and_scanned_once(govern, monkeypatch):
+    def history(card, password):
+        early = [
+            {"role": "user", "content": "hunter2!x"},  # Clean here, and a finding under its label.
+            {"role": "user", "content": f"Use {card}.", "password": password, card: None},
+        ]
+        return early + [{"role": "user", "content": f"{n} lamps. " * 30, "note": f"{n}"} for n in range(800)]
+
+    govern(PERMIT + alter("pre"))
+    ask, scanned, candidates = governed_model(lambda messages: messages), [], Engine.candidates
+    monkeypatch.setattr(
+        Engine, "candidates", lambda self, data: scanned.append(data) or candidates(self, data)
+    )
+    for _ in range(2):
+        scanned.clear()
+        assert ask(history(CARD, "hunter2!x")) == history(GONE, "[REDACTED:password]")
+    assert sum(map(len, scanned)) < 10_000
 
 
 def test_a_card_in_the_history_does_not_block_later_turns(govern):

@@ -314,6 +314,26 @@ class TestHistory:
             assert sum(map(len, scanned)) > sum(map(len, FILLER))
         assert "harbour" not in repr(vars(scanners._memory))
 
+    def test_what_is_clean_is_remembered_text_by_text(self, scanned):
+        scanners = Scanners(patterns={"employee": r"^EMP-\d{6}$"})
+        history = [CARD, "hello", "EMP-123456", "password: hunter2!x", *FILLER]
+        clean = scanners.known_clean(history)
+        assert clean.intersection(history[:5]) == {"hello", FILLER[0]}
+        scanned.clear()
+        assert scanners.known_clean([*history, "more"]) >= clean
+        assert sum(map(len, scanned)) < 5000
+
+    def test_the_memory_of_what_is_clean_is_bounded_and_holds_no_text(self, monkeypatch, scanned):
+        monkeypatch.setattr(suite, "_REMEMBERED_BLOCKS", 2)
+        scanners = Scanners()
+        scanners.known_clean(FILLER)
+        scanned.clear()
+        assert len(scanners.known_clean(FILLER)) == len(scanned) > 0
+        assert "harbour" not in repr(vars(scanners._clean_flags))
+
+    def test_nothing_is_known_to_be_clean_for_an_own_scanner(self):
+        assert Scanners(extra=[Words("Ana")]).known_clean(["Ana", *FILLER]) == set()
+
     def test_an_own_scanner_is_asked_each_time(self):
         words = Words("Ana")
         scanners = Scanners(extra=[words])
