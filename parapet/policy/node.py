@@ -13,6 +13,9 @@ from parapet.policy.uses import How, Use
 from parapet.policy.values import MAX_VALUE_DEPTH, MAX_VALUES, Unfit, field_name, typed
 from parapet.policy.vocabulary import DATETIME, EACH, NUMBER, RECORD, SET, STRING, Path, show_path
 
+MAX_ELEMENT_CLASSES = 32
+"""Of all the sets in one request. With more, a caller could choose how much the cache holds."""
+
 
 class UnfitValue(Refusal):
     """A value that the policy with the positional id `policy` reads cannot be judged exactly."""
@@ -23,11 +26,16 @@ class UnfitValue(Refusal):
 
 
 class RequestClass(list[Hashable]):
-    """A request's class as it is built up. It holds positions and booleans, never values."""
+    """A request's class as it is built up. It holds positions and booleans, never values.
 
-    __slots__ = ("converted",)
-    converted: int
+    Each path that a policy names adds a first entry which tells how many follow, so no two requests can
+    line up different paths. Whatever else a request holds leaves it without a class.
+    """
+
+    converted = 0
     """Elements and fields so far, for the limit."""
+    element_classes = 0
+    is_complete = True
 
 
 class Node:
@@ -121,8 +129,11 @@ class Node:
         if self.path_prefixes and not patterns.is_normal_path(value, self.path_prefixes):
             blamed = next(iter(self.path_prefixes.values()))
             raise self.unfit('is a path with a "..", "." or empty segment', blamed)
-        for pattern in self.patterns:
-            key.append(patterns.matches(pattern, value))
+        if self.patterns:
+            matched = 0
+            for pattern in self.patterns:
+                matched = matched << 1 | patterns.matches(pattern, value)
+            key.append(matched)
         return value
 
     def take_number(self, value: exact.Number, key: RequestClass) -> exact.Number:
@@ -162,6 +173,8 @@ class Node:
             classes.add(tuple(key[start:]))
             del key[start:]
         key.append(frozenset(classes))
+        key.element_classes += len(classes)
+        key.is_complete &= key.element_classes <= MAX_ELEMENT_CLASSES
         return taken
 
     def anything(self, count: int, key: RequestClass) -> Node:
@@ -173,6 +186,7 @@ class Node:
             return node
         if len(self.path) > MAX_VALUE_DEPTH:
             raise self.unfit(f"is nested more than {MAX_VALUE_DEPTH} levels deep")
+        key.is_complete = False
         node = Node((*self.path, EACH), self.policy, whole=True)
         node.finish()
         return node

@@ -45,7 +45,6 @@ class Reading:
     def take(self, context: Mapping[str, Any], principal: Any) -> tuple[dict[str, Any], Hashable | None]:
         """The converted `context` and `principal`, and their class: None if they cannot be classed."""
         key = RequestClass()
-        key.converted = 0
         values = {
             "context": self._context.take_record(context, key) if self._context else {},
             "principal": {},
@@ -53,7 +52,7 @@ class Reading:
         if self._principal:
             fields = {name: getattr(principal, str(name)) for name in self._principal.fields}
             values["principal"] = self._principal.take_record(fields, key)
-        classed = self._classed
+        classed = self._classed and key.is_complete
         for (one, other), node in self._pairs.items() if self._pairs else ():
             classed &= _relate(node, other, _lookup(values, one), _lookup(values, other), key)
         return values, tuple(key) if classed else None
@@ -94,7 +93,8 @@ def _is_ordered(value: Any) -> bool:
 def _relate(node: Node, other: Path, ones: list[Any], others: list[Any], key: RequestClass) -> bool:
     """Check that two compared values are of one type. Returns whether their relation could be classed."""
     if not ones or not others:
-        return True  # The class already says which is absent or empty.
+        key.append(None)  # The class already says which is absent or empty.
+        return True
     if _mixes_types(ones + others):
         raise node.unfit(f"and {show_path(other)} are compared, but differ in type")
     a, b = ones[0], others[0]

@@ -134,12 +134,11 @@ def request(rng):
 
     args = {"n": number(), "m": number(), "s": pick(WORDS), "t": pick(WORDS), "b": rng.random() < 0.5}
     args |= {"tags": rng.sample(WORDS, rng.randint(0, 2)), "r": {"n": number(), "s": pick(WORDS)}}
-    if rng.random() < 0.15:
-        args[pick(list(args))] = pick([None, None, "1", 1, True, ["a"], {"n": 1}])
+    while rng.random() < 0.15:
+        args[pick(list(args))] = pick([None, None, "1", 1, True, ["a"], {"n": 1}, {}, {"a": False, "b": {}}])
     roles = rng.sample(ROLES, rng.randint(0, 2))
-    principal = Principal(
-        pick([*USERS, "eve"]), roles=roles, scopes=rng.sample(WORDS, 2), claims={"level": number()}
-    )
+    scopes = rng.sample(WORDS, rng.randint(0, 2))
+    principal = Principal(pick([*USERS, "eve"]), roles=roles, scopes=scopes, claims={"level": number()})
     return principal, pick(TOOLS), rng.sample(LABELS, rng.randint(0, 1)), args
 
 

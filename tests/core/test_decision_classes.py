@@ -1,0 +1,70 @@
+"""What is remembered of Cedar's answers: never a wrong one, and never as much as a caller likes."""
+
+import itertools
+import pickle
+import random
+
+import pytest
+
+from parapet import Governor, Principal
+from parapet.policy import plan
+from tests.support import PERMIT
+
+FORBID = "forbid (principal, action, resource is Tool) when {{ {} }};".format
+EVE = Principal("eve", claims={"team": "a"})
+
+
+def effect(governor, **args):
+    return governor.authorize_tool("move", args, principal=EVE, raise_on_deny=False).effect
+
+
+def remembered(governor):
+    return [request_class for _, request_class in governor._policies.planner._verdicts]
+
+
+@pytest.mark.parametrize(
+    "compared",
+    [
+        "principal.scopes.contains(context.args.{})",
+        "principal.claims has frozen && principal.claims.frozen == context.args.{}",
+    ],
+    ids=["an empty set", "an absent claim"],
+)
+def test_no_shape_of_one_argument_passes_for_another(folder, compared):
+    tests = (compared.format("source"), "context.args.force", compared.format("target"))
+    governor = Governor.from_policy_dir(folder(PERMIT + "".join(map(FORBID, tests))))
+    parts = [False, True, "a", {}, []]
+    records = [
+        dict(zip("ab", each, strict=False))
+        for size in range(3)
+        for each in itertools.product(parts, repeat=size)
+    ]
+    shapes = [*parts, *records, [False], [{}]]
+    for source, target in itertools.product(shapes, repeat=2):
+        assert effect(governor, source=source, force=False, target=target) == "allow"
+    for source, target in itertools.product(shapes, repeat=2):
+        assert effect(governor, source=source, force=True, target=target) == "deny", (source, target)
+
+
+@pytest.mark.parametrize(
+    ("tests", "value"),
+    [
+        (["principal.scopes.contains(context.args.x)"], lambda names: dict.fromkeys(names, True)),
+        ([f'context.args.x.contains("n{n}")' for n in range(300)], list),
+        ([f'context.args.x like "*n{n},*"' for n in range(300)], ",".join),
+    ],
+    ids=["fields", "elements", "patterns"],
+)
+def test_a_class_stays_small_whatever_the_request_holds(folder, tests, value):
+    governor, rng = Governor.from_policy_dir(folder(PERMIT + "".join(map(FORBID, tests)))), random.Random(1)
+    for size in (0, 1, 10, 100, 200):
+        effect(governor, x=value([f"n{n}" for n in rng.sample(range(300), size)]))
+    assert max((len(pickle.dumps(each)) for each in remembered(governor)), default=0) < 120
+
+
+def test_a_full_cache_starts_again(folder, monkeypatch):
+    monkeypatch.setattr(plan, "MAX_REMEMBERED", 5)
+    governor = Governor.from_policy_dir(folder(PERMIT + FORBID("[0, 2, 4, 6, 8].contains(context.args.n)")))
+    for n in [*range(10)] * 2:
+        assert effect(governor, n=n) == ("allow" if n % 2 else "deny")
+        assert 0 < len(remembered(governor)) <= 5
