@@ -45,12 +45,15 @@ def log(level: str, event: str, fields: dict[str, Any]) -> None:
 
 
 def _logger(structlog: Any) -> Any:
-    """Kept until the set-up changes, unless the application's own factory wants to be asked each time."""
+    """Kept until the set-up changes, unless a part of the application's own wants to be asked each time."""
     global _kept
     config, (kept_for, stdout, logger) = structlog.get_config(), _kept
     if config != kept_for or stdout is not sys.stdout:  # structlog's factories depend on nothing else.
         logger = structlog.get_logger("parapet").bind()
-        is_stock = type(config["logger_factory"]).__module__.startswith("structlog.")
+        parts = (config["logger_factory"], config["wrapper_class"])
+        is_stock = config["context_class"] is dict and all(
+            getattr(part, "__module__", "").startswith("structlog.") for part in parts
+        )
         _kept = (config if is_stock or config["cache_logger_on_first_use"] else None, sys.stdout, logger)
     return logger
 

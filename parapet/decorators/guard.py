@@ -51,7 +51,7 @@ class Guard:
         self.function, self.source, self.sources = function, source, sources
         self.gate = {"Tool": TOOL, "Model": MODEL}.get(resource_type)
         """The gate before the function. An answer has none."""
-        self.gates_errors, self.takes_tickets = gates_errors, False
+        self.gates_errors, self._keywords, self.takes_tickets = gates_errors, keywords, False
         self.binder = Binder(inner, name, is_method=_is_method(function, inner))
         if resource_type == "Tool":
             injected |= injected_parameters(inner, self.binder.signature)
@@ -114,7 +114,13 @@ class Guard:
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        make = functools.partial(Guard, **self.options, injected=self.hidden, gates_errors=self.gates_errors)
+        make = functools.partial(
+            Guard,
+            **self.options,
+            injected=self.hidden,
+            keywords=self._keywords,
+            gates_errors=self.gates_errors,
+        )
         return make, (self.function, self.resource.type)
 
 

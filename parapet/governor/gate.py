@@ -124,7 +124,8 @@ class Gatekeeper:
             if policies and principal and len(policies.rules) > _FEW_POLICIES:
                 call.policies = policies
                 if not policies.planner.is_ready(call.gate, call.resource, principal):
-                    await workers.gates.run_async(lambda: self._plan(call)[1].slice.build())
+                    prepare = functools.partial(policies.planner.prepare, call.gate, call.resource, principal)
+                    await workers.gates.run_async(prepare)
             policies, plan, principal = self._plan(call)
             waits = is_recorded(call, policies, plan) and self.ledger.is_slow(call, policies, plan, principal)
         except Exception:  # noqa: BLE001 - judging meets the same fault, and denies
@@ -201,17 +202,19 @@ class Gatekeeper:
 
     def _report(self, call: Call, verdict: Verdict) -> None:
         event = event_of(call, verdict)
+        on_decision = self.on_decision
+        if on_decision:  # Taken first, since a log's processors may change the event.
+            who, what, context = event["principal"], event["resource"], {**event["context"]}
         audit.log("info", "decision", event)
         for sink in self.sinks:
             try:
                 sink(event)
             except Exception as error:  # noqa: BLE001 - a sink changes no outcome
                 audit.log("error", "sink_failed", {"error": type(error).__name__})
-        if self.on_decision:
+        if on_decision:
             snapshot = Snapshot(call.gate.action, call.gate.stage, call.resource.name)
             try:
-                who, what, context = event["principal"], event["resource"], {**event["context"]}
-                self.on_decision(decision_of(call, verdict), who, snapshot, what, context)
+                on_decision(decision_of(call, verdict), who, snapshot, what, context)
             except Exception as error:  # noqa: BLE001 - a callback changes no outcome
                 audit.log("error", "on_decision_failed", {"error": type(error).__name__})
 

@@ -99,11 +99,11 @@ class Shadows:
         """`doubtful` ones can deny without matching. `plan_with` enforces one beside the rest."""
         self._probe, self._doubtful = probe, frozenset(doubtful)
         self.plan_with = functools.cache(plan_with)
-        self.rules = tuple(probe.slice.uses)
+        self.rules = tuple(rule for rule in probe.slice.uses if rule.is_shadow)
         self.by_keys: dict[frozenset[str], list[Rule]] = {}
         """The rules, by the context keys that they read."""
-        for rule, uses in probe.slice.uses.items():
-            self.by_keys.setdefault(uses.keys, []).append(rule)
+        for rule in self.rules:
+            self.by_keys.setdefault(probe.slice.uses[rule].keys, []).append(rule)
 
     def worth_trying(
         self, principal: Principal, context: Mapping[str, Any], requester: Principal | None

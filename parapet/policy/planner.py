@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from parapet.locks import ForkSafeLock
 from parapet.policy.entities import Entities
 from parapet.policy.plan import Plan, Shadows, UnsurePlan, remember
 from parapet.policy.rule import Rule
@@ -32,35 +33,52 @@ class Planner:
         self._slices: dict[tuple[Target, tuple[Rule, ...], type[Slice]], Slice] = {}
         self._plans: dict[_PlanKey, Plan] = {}
         self._verdicts: dict[Hashable, Verdict] = {}
+        self._planning = ForkSafeLock()  # After a reload every caller finds the caches empty at once.
 
     def target(self, gate: Gate, resource: Resource) -> Target:
         return self._targets.get((gate, resource)) or self._new_target(gate, resource)
 
     def _new_target(self, gate: Gate, resource: Resource) -> Target:
-        target = Target(gate, resource, self._index.get(gate, {}), self._entities)
-        if gate is TOOL and RESULT in self.gates:  # A tool whose result is sure to be denied must not run.
-            target.lacking |= self.target(RESULT, resource).lacking
-        return remember(self._targets, (gate, resource), target)
+        with self._planning:
+            if target := self._targets.get((gate, resource)):
+                return target
+            target = Target(gate, resource, self._index.get(gate, {}), self._entities)
+            if self._has_result(gate):  # A tool whose result is sure to be denied must not run.
+                target.lacking |= self.target(RESULT, resource).lacking
+            return remember(self._targets, (gate, resource), target)
+
+    def _has_result(self, gate: Gate) -> bool:
+        return gate is TOOL and RESULT in self.gates
 
     def plan(self, gate: Gate, resource: Resource, principal: Principal) -> Plan:
         target = self._targets.get((gate, resource)) or self._new_target(gate, resource)
         asked, plan = target.latest
         if plan is None or asked is not principal._memberships:  # Each `Principal` has a set of its own.
             key = self._key(target, principal)
-            plan = self._plans.get(key) or remember(
-                self._plans, key, self._new_plan(target, key[1], principal)
-            )
+            if (plan := self._plans.get(key)) is None:
+                with self._planning:
+                    plan = self._plans.get(key) or remember(
+                        self._plans, key, self._new_plan(target, key[1], principal)
+                    )
             target.latest = (principal._memberships, plan)
         return plan
 
+    def prepare(self, gate: Gate, resource: Resource, principal: Principal) -> None:
+        """Do the slow part of a first call, and of its result's."""
+        self.plan(gate, resource, principal).slice.build()
+        if self._has_result(gate):
+            self.prepare(RESULT, resource, principal)
+
     def is_ready(self, gate: Gate, resource: Resource, principal: Principal) -> bool:
-        """Whether such a call can be decided without first building anything."""
+        """Whether `prepare` has nothing to do."""
         if (target := self._targets.get((gate, resource))) is None:
             return False
         asked, plan = target.latest
         if asked is not principal._memberships:
             plan = self._plans.get(self._key(target, principal))
-        return plan is not None and plan.slice.is_built
+        if plan is None or not plan.slice.is_built:
+            return False
+        return not self._has_result(gate) or self.is_ready(RESULT, resource, principal)
 
     def _key(self, target: Target, principal: Principal) -> _PlanKey:
         """The policies see which of their entities a user is in, and who it is only if the folder says."""
@@ -87,7 +105,7 @@ class Planner:
         enforced = tuple(rule for rule in rules if not rule.is_shadow)
         if not (shadows := tuple(rule for rule in rules if rule.is_shadow)):
             return plan_of(enforced)
-        probe = Plan(target, self._slice(target, shadows, Probe), self._verdicts)
+        probe = Plan(target, self._slice(target, tuple(rules), Probe), self._verdicts)
         doubtful = [rule for rule in shadows if rule in unsure or rule in target.lacking]
         return plan_of(
             enforced, shadows=Shadows(probe, doubtful, lambda rule: plan_of((*enforced, rule), trial=rule))

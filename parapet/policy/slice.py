@@ -11,6 +11,7 @@ from typing import Any
 import cedarpy
 from cedarpy import pst
 
+from parapet.locks import ForkSafeLock
 from parapet.policy.entities import Entities, as_json
 from parapet.policy.place import Place
 from parapet.policy.reading import Reading, absent_paths
@@ -55,6 +56,7 @@ class Slice:
         self.reading = Reading({rule.ref.id: uses for rule, uses in rules.items()})
         self._named = {uid for uses in rules.values() for uid in uses.entities}
         self._sets: dict[str, cedarpy.PolicySet] | None = None
+        self._building = ForkSafeLock()
         self._latest: tuple[frozenset[Uid], cedarpy.Entities] | None = None
 
     def evaluate(
@@ -83,7 +85,10 @@ class Slice:
     def build(self) -> dict[str, cedarpy.PolicySet]:
         """Hand the policies to Cedar. This is slow for many, so it waits until one is needed."""
         if self._sets is None:
-            self._sets = on_big_stack(lambda: {name: _as_set(each) for name, each in self._groups().items()})
+            with self._building:
+                self._sets = self._sets or on_big_stack(
+                    lambda: {name: _as_set(each) for name, each in self._groups().items()}
+                )
         return self._sets
 
     def _groups(self) -> dict[str, list[pst.Template]]:
@@ -156,11 +161,15 @@ class Slice:
 
 
 class Probe(Slice):
-    """Asks only which of its policies match or fail. Its verdict lists them, and never allows."""
+    """Asks only which of its shadow policies match or fail. Its verdict lists them, and never allows.
+
+    It reads a request for the enforced ones too, since two policies together can find a value unfit.
+    """
 
     def _groups(self) -> dict[str, list[pst.Template]]:
         # Cedar names every permit that matches, but only if no forbid does.
-        return {"all": [dataclasses.replace(rule.for_cedar, effect="permit") for rule in self.uses]}
+        shadows = (rule.for_cedar for rule in self.uses if rule.is_shadow)
+        return {"all": [dataclasses.replace(policy, effect="permit") for policy in shadows]}
 
     def _verdict(self, ask: Ask, values: dict[str, Any]) -> Verdict:
         _, matched, errors = ask("all")

@@ -69,6 +69,16 @@ def test_a_shadow_changes_no_outcome_and_says_what_it_would(call, rule, amount, 
     assert all(each.by in ((), ("policy0",)) and not each.decision.errors for each in test.decisions)
 
 
+def test_a_shadow_reports_a_denial_that_it_causes_only_beside_an_enforced_policy():
+    enforced = f'permit {REFUND} when {{ context.args.amount like "/srv/*" }};'
+    tried = f'forbid {REFUND} when {{ context.args.amount like "*/keys/*.pem" }};'
+    with scratch(cedar=enforced + tried), governance("alice"):
+        denial(refund, "/srv/a/")
+    with scratch(cedar=enforced + SHADOW + tried) as test, governance("alice"):
+        refund("/srv/a/")
+    assert changes(test) == ["deny"]
+
+
 def test_a_shadow_permit_grants_nothing():
     with scratch(cedar=SHADOW + PERMIT) as test, governance("alice"):
         denial(refund, 1)

@@ -4,17 +4,21 @@ import asyncio
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import pickle
 import subprocess
 import sys
 import threading
+import time
+from collections import Counter
 
 import pytest
 import structlog
 
 import parapet
 from parapet import Decision, GovernanceReviewRequired, Governor, Principal, governance, governed_tool
+from parapet.policy import planner
 from parapet.policy import slice as slice_module
 from tests.support import CARD, PERMIT, audit_events, denial, forbid_tool
 
@@ -199,16 +203,60 @@ def test_the_event_is_the_decisions_own_record_whatever_a_sink_did_to_the_last(g
             event[key].clear()
 
 
-def test_many_policies_are_handed_to_cedar_off_the_event_loop(govern, alice, monkeypatch):
+def test_the_applications_own_log_context_is_made_for_each_event(govern, alice):
+    governor, capture, numbers = govern(PERMIT), structlog.testing.LogCapture(), itertools.count()
+
+    class Numbered(dict):
+        def __init__(self, *given, **more):
+            super().__init__(*given, **more)
+            self.setdefault("number", next(numbers))
+
+    try:
+        structlog.configure([capture], context_class=Numbered)
+        governor.check_input("hi")
+        governor.check_input("hi")
+    finally:
+        structlog.reset_defaults()
+    assert len({entry["number"] for entry in capture.entries}) == 2
+
+
+def test_the_callback_hears_the_same_whatever_a_sink_did_to_the_event(govern, alice, decisions):
+    governor = govern(PERMIT)
+    governor.add_sink(lambda event: (event["context"].clear(), event.clear()))
+    governor.check_input("hi")
+    assert [(who, context) for _, who, _, _, context in decisions] == [('User::"alice"', {"stage": "pre"})]
+
+
+def test_many_policies_are_prepared_once_and_off_the_event_loop(govern, alice, monkeypatch):
     rule = "forbid (principal, action, resource is Tool) when {{ context.args.n == {} }};"
-    governor, threads = govern(PERMIT + "".join(map(rule.format, range(100)))), []
-    on_big_stack = slice_module.on_big_stack
-    monkeypatch.setattr(
-        slice_module, "on_big_stack", lambda work: threads.append(threading.get_ident()) or on_big_stack(work)
-    )
-    for n, effect in ((5, "deny"), (500, "allow")):
-        assert asyncio.run(governor.authorize_tool_async("t", {"n": n}, raise_on_deny=False)).effect == effect
-    assert len(threads) == 1 and threading.get_ident() not in threads
+    rules = "".join(map(rule.format, range(100))) + '@stage("result")' + rule.format(-1)
+    govern(PERMIT + rules)
+    steps = []
+
+    def watch(module, name):
+        step = getattr(module, name)
+
+        def watched(*args):
+            steps.append((name, threading.current_thread() is threading.main_thread()))
+            time.sleep(0.02)  # The other callers arrive meanwhile.
+            return step(*args)
+
+        monkeypatch.setattr(module, name, watched)
+
+    watch(planner, "Target")
+    watch(slice_module, "Reading")
+    watch(slice_module, "on_big_stack")
+
+    @governed_tool
+    async def tool(n):
+        return n
+
+    async def calls():
+        return await asyncio.gather(*map(tool, range(95, 105)), return_exceptions=True)
+
+    assert asyncio.run(calls())[5:] == [100, 101, 102, 103, 104]
+    # Once for the call and once for its result.
+    assert Counter(steps) == {(name, False): 2 for name in ("Target", "Reading", "on_big_stack")}
 
 
 def test_a_callback_that_raises_changes_nothing(govern, alice, capsys):

@@ -24,6 +24,7 @@ from mcp.server import mcpserver
 from pydantic_ai import ApprovalRequired, CallDeferred, RunContext
 
 from parapet import governance, governed_tool
+from parapet.decorators.guard import Guard
 from parapet.integrations import CannotGovern
 from parapet.integrations._tools import gated
 from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
@@ -204,6 +205,11 @@ def test_partials_and_callable_objects_are_gated_once(govern, decisions, refund)
     for tool in (Refund(), functools.partial(refund, "A1"), functools.partial(governed_tool(refund), "A1")):
         denial(gated(tool, "refund"), 5000)
     assert effects(decisions) == ["deny"] * 3
+
+
+def test_a_pickled_guard_keeps_the_parameters_that_a_schema_declared():
+    guard = Guard(lambda **_: None, "Tool", name="open", keywords=("order",))
+    assert pickle.loads(cloudpickle.dumps(guard)).resource == guard.resource
 
 
 def test_a_pickled_tool_still_hides_what_is_injected(govern):
