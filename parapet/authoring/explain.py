@@ -13,6 +13,7 @@ from parapet.governor.call import Call
 from parapet.policy.load import Policies
 from parapet.policy.node import UnfitValue
 from parapet.policy.rule import Rule
+from parapet.policy.shelf import Shelf
 from parapet.policy.slice import Slice
 from parapet.policy.target import Target
 from parapet.policy.vocabulary import GATES, RESULT
@@ -82,7 +83,7 @@ def _ask_alone(
         return NOT_ASKED, f"context.{min(ungathered)} could not be worked out"
     plain = copy.copy(rule)
     plain.transform = None  # Alone, an alter shows that it matches by permitting.
-    alone = Slice(target.gate, target.resource, target.place, {plain: uses}, policies.entities)
+    alone = Slice(target, {plain: uses}, policies.entities, Shelf())
     try:
         values, _ = alone.reading.take(call.context, principal)
     except UnfitValue as unfit:

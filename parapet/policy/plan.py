@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeVar
 
@@ -18,6 +17,9 @@ V = TypeVar("V")
 
 MAX_REMEMBERED = 30_000
 """Entries in each cache of one policy generation. A full cache starts again."""
+
+FEW_POLICIES = 50
+"""Handing Cedar this many takes a few milliseconds. More are handed over off the event loop."""
 
 UNKNOWN_GROUPS = "a policy depends on groups, and the user's groups are not known"
 
@@ -98,7 +100,7 @@ class Shadows:
     def __init__(self, probe: Plan, doubtful: Collection[Rule], plan_with: Callable[[Rule], Plan]) -> None:
         """`doubtful` ones can deny without matching. `plan_with` enforces one beside the rest."""
         self._probe, self._doubtful = probe, frozenset(doubtful)
-        self.plan_with = functools.cache(plan_with)
+        self.plan_with = plan_with
         self.rules = tuple(rule for rule in probe.slice.uses if rule.is_shadow)
         self.by_keys: dict[frozenset[str], list[Rule]] = {}
         """The rules, by the context keys that they read."""

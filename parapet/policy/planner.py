@@ -7,8 +7,9 @@ from typing import Any
 
 from parapet.locks import ForkSafeLock
 from parapet.policy.entities import Entities
-from parapet.policy.plan import Plan, Shadows, UnsurePlan, remember
+from parapet.policy.plan import FEW_POLICIES, Plan, Shadows, UnsurePlan, remember
 from parapet.policy.rule import Rule
+from parapet.policy.shelf import Shelf
 from parapet.policy.slice import Probe, Slice
 from parapet.policy.target import Target
 from parapet.policy.verdict import Verdict
@@ -32,6 +33,8 @@ class Planner:
         self._targets: dict[tuple[Gate, Resource], Target] = {}
         self._slices: dict[tuple[Target, tuple[Rule, ...], type[Slice]], Slice] = {}
         self._plans: dict[_PlanKey, Plan] = {}
+        self._trials: dict[tuple[Plan, Rule], Plan] = {}
+        self._shelf = Shelf()
         self._verdicts: dict[Hashable, Verdict] = {}
         self._planning = ForkSafeLock()  # After a reload every caller finds the caches empty at once.
 
@@ -70,13 +73,13 @@ class Planner:
             self.prepare(RESULT, resource, principal)
 
     def is_ready(self, gate: Gate, resource: Resource, principal: Principal) -> bool:
-        """Whether `prepare` has nothing to do."""
+        """Whether `prepare` has little or nothing to do."""
         if (target := self._targets.get((gate, resource))) is None:
             return False
         asked, plan = target.latest
         if asked is not principal._memberships:
             plan = self._plans.get(self._key(target, principal))
-        if plan is None or not plan.slice.is_built:
+        if plan is None or not (len(plan.slice.uses) <= FEW_POLICIES or plan.slice.is_built):
             return False
         return not self._has_result(gate) or self.is_ready(RESULT, resource, principal)
 
@@ -105,11 +108,19 @@ class Planner:
         enforced = tuple(rule for rule in rules if not rule.is_shadow)
         if not (shadows := tuple(rule for rule in rules if rule.is_shadow)):
             return plan_of(enforced)
-        probe = Plan(target, self._slice(target, tuple(rules), Probe), self._verdicts)
+        probed = shadows
+        if any(target.rules[rule].reads_file_paths for rule in shadows):
+            # Two patterns together can find a path unfit. Without them, all users share one probe.
+            probed += tuple(rule for rule in enforced if target.rules[rule].reads_file_paths)
+        probe = Plan(target, self._slice(target, probed, Probe), self._verdicts)
         doubtful = [rule for rule in shadows if rule in unsure or rule in target.lacking]
-        return plan_of(
-            enforced, shadows=Shadows(probe, doubtful, lambda rule: plan_of((*enforced, rule), trial=rule))
-        )
+
+        def plan_with(rule: Rule) -> Plan:
+            return self._trials.get(key := (probe, rule)) or remember(
+                self._trials, key, plan_of((*enforced, rule), trial=rule)
+            )
+
+        return plan_of(enforced, shadows=Shadows(probe, doubtful, plan_with))
 
     def _unsure(self, target: Target, scoped: set[Rule], principal: Principal) -> set[Rule]:
         """The policies whose scope or conditions could come out otherwise, were the user's groups known."""
@@ -129,6 +140,4 @@ class Planner:
         if found := self._slices.get(key := (target, rules, kind)):
             return found
         uses = {rule: target.rules[rule] for rule in rules}
-        return remember(
-            self._slices, key, kind(target.gate, target.resource, target.place, uses, self._entities)
-        )
+        return remember(self._slices, key, kind(target, uses, self._entities, self._shelf))

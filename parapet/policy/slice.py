@@ -13,14 +13,15 @@ from cedarpy import pst
 
 from parapet.locks import ForkSafeLock
 from parapet.policy.entities import Entities, as_json
-from parapet.policy.place import Place
 from parapet.policy.reading import Reading, absent_paths
 from parapet.policy.rule import Rule
+from parapet.policy.shelf import Sets, Shelf
 from parapet.policy.stack import on_big_stack
+from parapet.policy.target import Target
 from parapet.policy.uses import Uses
 from parapet.policy.values import as_json as value_as_json
 from parapet.policy.verdict import Verdict
-from parapet.policy.vocabulary import RESULT, Gate, Resource
+from parapet.policy.vocabulary import RESULT
 from parapet.principal import Principal, Uid
 
 PERMITTED = "permitted"
@@ -45,17 +46,15 @@ Ask = Callable[[str], tuple[bool, list[Rule], list[str]]]
 
 
 class Slice:
-    def __init__(
-        self, gate: Gate, resource: Resource, place: Place, rules: Mapping[Rule, Uses], entities: Entities
-    ):
-        self._gate, self._resource, self._place, self._entities = gate, resource, place, entities
+    def __init__(self, target: Target, rules: Mapping[Rule, Uses], entities: Entities, shelf: Shelf):
+        self._gate, self._resource, self._place = target.gate, target.resource, target.place
+        self._entities, self._shelf = entities, shelf
         self.uses = rules
         self.rules = {rule.ref.id: rule for rule in rules}
         self.keys = frozenset[str]().union(*(uses.keys for uses in rules.values()))
         """The context keys that must be gathered, and no others."""
         self.reading = Reading({rule.ref.id: uses for rule, uses in rules.items()})
         self._named = {uid for uses in rules.values() for uid in uses.entities}
-        self._sets: dict[str, cedarpy.PolicySet] | None = None
         self._building = ForkSafeLock()
         self._latest: tuple[frozenset[Uid], cedarpy.Entities] | None = None
 
@@ -66,9 +65,10 @@ class Slice:
         requester = requester if "requester" in self.keys else None
         request = self._request(principal, values, requester)
         entities = self._entities_for(principal, value_as_json(values["principal"]), requester)
+        sets = self.build()
 
         def ask(group: str) -> tuple[bool, list[Rule], list[str]]:
-            if (policies := self.build().get(group)) is None:
+            if (policies := sets.get(group)) is None:
                 return False, [], []
             answer = cedarpy.is_authorized(request, policies, entities)
             if any("recursion limit" in error for error in answer.diagnostics.errors):
@@ -80,16 +80,19 @@ class Slice:
 
     @property
     def is_built(self) -> bool:
-        return self._sets is not None
+        return self._shelf.get(self) is not None
 
-    def build(self) -> dict[str, cedarpy.PolicySet]:
+    def build(self) -> Sets:
         """Hand the policies to Cedar. This is slow for many, so it waits until one is needed."""
-        if self._sets is None:
-            with self._building:
-                self._sets = self._sets or on_big_stack(
-                    lambda: {name: _as_set(each) for name, each in self._groups().items()}
-                )
-        return self._sets
+        if sets := self._shelf.get(self):
+            return sets
+        with self._building:
+            return self._shelf.get(self) or self._shelf.keep(self, *on_big_stack(self._new_sets))
+
+    def _new_sets(self) -> tuple[Sets, int]:
+        groups = self._groups()
+        size = sum(len(each) + 1 for each in groups.values())  # An empty set takes room too.
+        return {name: _as_set(each) for name, each in groups.items()}, size
 
     def _groups(self) -> dict[str, list[pst.Template]]:
         # An alter grants nothing, so Cedar is asked about those apart.
@@ -163,7 +166,7 @@ class Slice:
 class Probe(Slice):
     """Asks only which of its shadow policies match or fail. Its verdict lists them, and never allows.
 
-    It reads a request for the enforced ones too, since two policies together can find a value unfit.
+    Any enforced ones only take part in reading the request.
     """
 
     def _groups(self) -> dict[str, list[pst.Template]]:

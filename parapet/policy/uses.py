@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from cedarpy import pst
 
+from parapet.policy.patterns import is_path_prefix
 from parapet.policy.terms import Data, Term
 from parapet.policy.vocabulary import Path
 from parapet.principal import Uid
@@ -60,6 +61,10 @@ class Uses:
     def keys(self) -> frozenset[str]:
         """The context keys that are read."""
         return frozenset(str(path[1]) for path, *_ in self.values if path[0] == "context" and len(path) > 1)
+
+    @functools.cached_property
+    def reads_file_paths(self) -> bool:
+        return any(use.how is How.LIKE and is_path_prefix(use.detail) for use in self.values)
 
     def fields(self, key: str) -> set[str]:
         """The fields that are read of one context key, such as the names under `args`."""

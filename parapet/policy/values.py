@@ -12,6 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from parapet.errors import Refusal
 from parapet.policy import exact
 from parapet.policy.vocabulary import BOOL, DATETIME, NUMBER, RECORD, SET, STRING
 from parapet.records import fields_of, is_uuid, other_names
@@ -91,7 +92,11 @@ class _Attributes(dict[Any, Any]):
 
     def get(self, name: Any, default: Any = None, /) -> Any:
         attribute = None if name in self else other_names(self._record).get(name)
-        return getattr(self._record, attribute) if attribute else super().get(name, default)
+        try:
+            return getattr(self._record, attribute) if attribute else super().get(name, default)
+        except Exception as error:  # noqa: BLE001 - its message may quote content
+            cause = f'the property "{name}", which a policy reads, raised {type(error).__name__}'
+        raise Refusal(cause)
 
 
 def _unicode(text: str) -> str:

@@ -26,7 +26,6 @@ def fuzz(name, folder, seconds):
 
     os.nice(10)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - for the audit lines, until the process ends
     with atheris.instrument_imports(include=["parapet"]):
         from tests.robustness.targets import TARGETS
 
@@ -34,6 +33,7 @@ def fuzz(name, folder, seconds):
         for number, seed in enumerate(seeds()):
             (folder / "corpus" / f"seed-{number}").write_bytes(seed)
         import parapet.policy.checks_schema  # noqa: F401 - else imported later, without coverage
+    sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - for the audit lines, until the process ends
 
     def run(data):
         try:
@@ -67,6 +67,8 @@ def report(name, folder, process):
     faults = list((folder / name).glob("fault-*.txt"))
     runs, memory = (int(stats.get(key, 0)) for key in ("number_of_executed_units", "peak_rss_mb"))
     print(f"{name:9}{runs:>12,} executions {memory:>5} MB {len(faults):>3} faults, exit status {status}")
+    if status:
+        print(f"  see {folder / name / 'log'}")
     return runs > 0 and not faults and status == 0
 
 

@@ -15,6 +15,7 @@ import os
 import random
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -94,6 +95,7 @@ class Load:
             for n in range(principals)
         ]
         self.faults, self.memory, self.reloads = set(), {}, Counter()
+        self.reloaded = threading.Semaphore(0)
         (folder / "a.cedar").write_text("permit (principal, action, resource);")
         (folder / "b.cedar").write_text(forbids(1))
         self.governor = Governor.from_policy_dir(
@@ -116,6 +118,7 @@ class Load:
         while (number := next(self.numbers)) < self.calls:
             if (number + 1) % (self.calls // SAMPLES) == 0:
                 self.memory[number + 1] = resident_mb()
+                self.reloaded.acquire(timeout=60)  # So that even the shortest run meets reloads.
             yield self.principals[number * 7919 % len(self.principals)]
 
     @contextlib.contextmanager
@@ -169,6 +172,7 @@ class Load:
             self.governor.reload()
         self.require(self.governor.status.generation == generation, "a reload with the wrong outcome")
         self.reloads["good" if is_good else "bad"] += 1
+        self.reloaded.release()
 
     def run(self):
         with contextlib.redirect_stderr(self), ThreadPoolExecutor(THREADS + LOOPS) as pool:

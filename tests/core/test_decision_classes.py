@@ -1,5 +1,6 @@
 """What is remembered of Cedar's answers: never a wrong one, and never as much as a caller likes."""
 
+import gc
 import itertools
 import pickle
 import random
@@ -7,7 +8,7 @@ import random
 import pytest
 
 from parapet import Governor, Principal
-from parapet.policy import plan
+from parapet.policy import plan, shelf
 from tests.support import PERMIT
 
 FORBID = "forbid (principal, action, resource is Tool) when {{ {} }};".format
@@ -20,6 +21,11 @@ def effect(governor, **args):
 
 def remembered(governor):
     return [request_class for _, request_class in governor._policies.planner._verdicts]
+
+
+def plans_alive():
+    gc.collect()
+    return sum(type(each) is plan.Plan for each in gc.get_objects())
 
 
 @pytest.mark.parametrize(
@@ -68,3 +74,19 @@ def test_a_full_cache_starts_again(folder, monkeypatch):
     for n in [*range(10)] * 2:
         assert effect(governor, n=n) == ("allow" if n % 2 else "deny")
         assert 0 < len(remembered(governor)) <= 5
+
+
+def test_what_cedar_holds_is_bounded_however_many_users_the_folder_names(folder, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_POLICIES", 20)
+    monkeypatch.setattr(plan, "MAX_REMEMBERED", 10)
+    grants = "".join(f'permit (principal == User::"u{n}", action, resource);' for n in range(30))
+    shadows = "".join(f'@id("s{n}") @mode("shadow") {FORBID(f"context.args.n > {n}")}' for n in range(3))
+    governor, events = Governor.from_policy_dir(folder(grants + shadows + FORBID("context.args.n > 9"))), []
+    governor.add_sink(events.append)
+    before = plans_alive()
+    for n, user in itertools.product((2, 10, 2), range(30)):
+        governor.authorize_tool("move", {"n": n}, principal=f"u{user}", raise_on_deny=False)
+        outcome = events[-1]["decision"], events[-1]["context"].get("shadow")
+        assert outcome == (("allow", {"s0": "deny", "s1": "deny"}) if n == 2 else ("deny", None))
+    assert 0 < len(governor._policies.planner._shelf._sets) <= 10
+    assert plans_alive() - before <= 45

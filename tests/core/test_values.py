@@ -285,3 +285,14 @@ def test_a_result_policy_on_a_missing_parameter_keeps_the_tool_from_running(gove
         + '@stage("result") forbid (principal, action, resource == Tool::"t") when { context.args has amt };'
     )
     assert "is not a parameter" in str(denial(governed_tool(name="t")(lambda amount: 1 / 0), 1))
+
+
+def test_a_property_that_raises_is_named_without_its_message(govern, alice):
+    class Order(pydantic.BaseModel):
+        @property
+        def total(self):
+            raise ValueError("private")
+
+    governor = govern(forbid_tool("context.args.order.total > 5"))
+    reason = denial(governor.authorize_tool, "tool", {"order": Order()}).decision.reason
+    assert reason == 'denied: the property "total", which a policy reads, raised ValueError'
