@@ -50,7 +50,9 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if _is_model(value):
-        return {**vars(value), **(value.__pydantic_extra__ or {}), **_computed(value)}
+        extra = value.__pydantic_extra__
+        extras = {key: extra[name] for name, key in _extra_keys(value).items()} if extra else {}
+        return {**vars(value), **extras, **_computed(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         added = {name: field for name, field in getattr(value, "__dict__", {}).items() if name[:1] != "_"}
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)} | added
@@ -80,6 +82,32 @@ def other_names_of_type(kind: Any) -> dict[str, str]:
     }
 
 
+def _extra_keys(model: Any) -> dict[str, str]:
+    """The key of each of a model's extras. One with a field's name must not hide that field."""
+    extra = model.__pydantic_extra__ or {}
+    taken = {*vars(model), *type(model).__pydantic_computed_fields__, *(model.__pydantic_private__ or ())}
+    keys = {name: name for name in extra}
+    for name in sorted(taken.intersection(extra)):
+        while keys[name] in taken or keys[name] in extra:
+            keys[name] = f"extra_{keys[name]}"
+        taken.add(keys[name])
+    return keys
+
+
+def has_ambiguous_extra(record: Any) -> bool:
+    """Whether a model has two values under one name: its attribute gives one, and its dump the other."""
+    if not _is_model(record) or not record.__pydantic_extra__:
+        return False
+    fields = type(record).__pydantic_fields__
+    names = {*fields, *other_names(record), *(field.serialization_alias for field in fields.values())}
+    return not names.isdisjoint(record.__pydantic_extra__)
+
+
+def unset_fields(record: Any) -> set[str]:
+    """The fields that a model left at their defaults, which `exclude_unset` leaves out."""
+    return type(record).__pydantic_fields__.keys() - record.model_fields_set if _is_model(record) else set()
+
+
 def _computed(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name) for name in type(model).__pydantic_computed_fields__}
 
@@ -102,8 +130,9 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
             object.__setattr__(clone, name, value)
         return clone
     # Written in place, so that the model's idea of which fields were set stays as it was.
-    for stored in (vars(clone), clone.__pydantic_extra__ or {}):
-        stored.update({name: fields[name] for name in stored})
+    vars(clone).update({name: fields[name] for name in vars(clone)})
+    for name, key in _extra_keys(record).items():
+        clone.__pydantic_extra__[name] = fields[key]
     before = _computed(record)
     if any(value == before[name] != fields[name] for name, value in _computed(clone).items()):
         raise Refusal(f"a computed field of {type(record).__name__} cannot be altered")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter_ns
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,8 @@ class Call:
     # Seldom set. What most calls read is set in `__init__`, where Python finds it sooner.
     unscanned: Mapping[str, Any] = _NOTHING
     """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
+    envelope: Callable[[], Any] | None = None
+    """Gives what else a client's request sends, such as its path. An approval binds that too."""
     facts: ToolFacts | None = None
     sources: Sequence[Any] = ()
     """An answer's sources, beside the block's."""

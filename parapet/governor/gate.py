@@ -18,7 +18,7 @@ from parapet.governor.outcome import decision_of, event_of, exception_of
 from parapet.governor.passage import Ledger, Passage, is_recorded
 from parapet.governor.storage import Storage
 from parapet.policy.load import Policies
-from parapet.policy.plan import FEW_POLICIES, Plan
+from parapet.policy.plan import Plan
 from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import MODEL, RECORDED_KEYS, RESULT, TOOL
 from parapet.principal import Principal
@@ -31,6 +31,9 @@ Sink = Callable[[dict[str, Any]], object]
 NO_GOVERNOR = "no policies are configured: call parapet.configure() first"
 NO_PRINCIPAL = "no principal: open governance(), and carry it into a thread with session.bind()"
 TOO_OLD = "the policies are too old: the control plane has not confirmed them within max_age, or they expired"
+
+_FEW_POLICIES = 50
+"""Handing Cedar this many takes a few milliseconds. More are handed over off the event loop."""
 
 
 class Gatekeeper:
@@ -118,16 +121,16 @@ class Gatekeeper:
         """Do what can be awaited, and say whether the rest must leave the event loop."""
         try:
             policies, principal = self.policies, call.principal
-            if policies and principal and len(policies.rules) > FEW_POLICIES:
+            if policies and principal and len(policies.rules) > _FEW_POLICIES:
                 call.policies = policies
-                if not policies.planner.is_ready(call.gate, call.resource, principal):
+                if not policies.planner.is_prepared(call.gate, call.resource, principal):
                     prepare = functools.partial(policies.planner.prepare, call.gate, call.resource, principal)
                     await workers.gates.run_async(prepare)
             policies, plan, principal = self._plan(call)
             waits = is_recorded(call, policies, plan) and self.ledger.is_slow(call, policies, plan, principal)
         except Exception:  # noqa: BLE001 - judging meets the same fault, and denies
             return False
-        if plan.alters or (plan.shadows and plan.size > FEW_POLICIES):
+        if plan.alters or (plan.size > _FEW_POLICIES and (plan.shadows or not plan.slice.is_built)):
             waits = True
         return await self.gatherer.is_slow(call, policies, plan.all_keys) or waits
 

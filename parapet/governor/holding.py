@@ -60,9 +60,12 @@ class Holder:
         """Describe `call` for the store. This is slow, so it is done while nothing is locked."""
         resource, content = call.resource, self._content(call)
         limit = MAX_SHOWN if call.gate is TOOL else MAX_CHARS
-        exact, loose = guarded(
-            "reading a held call", lambda: (Exact(limit).write(content), Loose().write(content))
-        )
+
+        def written() -> tuple[str, str]:
+            bound = [content, call.envelope()] if call.envelope else content
+            return Exact(limit).write(bound), Loose().write(bound)
+
+        exact, loose = guarded("reading a held call", written)
         scope = json.dumps([principal.tenant, principal.id, resource.type, resource.name])
         rules = tuple(
             HoldingRule(

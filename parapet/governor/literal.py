@@ -18,7 +18,7 @@ from parapet.errors import Refusal
 from parapet.payload.messages import is_sentinel
 from parapet.payload.streams import Replay
 from parapet.payload.walk import MAX_DEPTH, MAX_LABELLED, spelling
-from parapet.records import fields_of
+from parapet.records import fields_of, unset_fields
 
 MAX_CHARS = 50_000_000
 _LEAST_CHARS = 10
@@ -66,6 +66,9 @@ class Exact:
     def number(self, numeral: str, label: str) -> str:
         return numeral
 
+    def unset(self, written: str) -> str:
+        return f"<default {written}>"
+
     def sequence(self, items: Iterable[str]) -> str:
         return f"[{', '.join(items)}]"
 
@@ -90,10 +93,10 @@ class Exact:
             items = [self.write(item, label, depth) for item in value]
             return self.sequence(sorted(items) if isinstance(value, Set) else items)
         if (fields := _state(value)) is not None:
-            pairs = [
-                (self.write(key, "", depth), self.write(field, key if isinstance(key, str) else label, depth))
-                for key, field in fields.items()
-            ]
+            pairs, unset = [], unset_fields(value)
+            for key, field in fields.items():
+                written = self.write(field, key if isinstance(key, str) else label, depth)
+                pairs.append((self.write(key, "", depth), self.unset(written) if key in unset else written))
             return self.record(pairs if isinstance(value, OrderedDict) else sorted(pairs))
         if hasattr(type(value), "get_secret_value"):  # pydantic's, which all print as the same stars.
             return self.secret(value.get_secret_value(), depth)
@@ -117,6 +120,9 @@ class Loose(Exact):
 
     def number(self, numeral: str, label: str) -> str:
         return self.text(numeral, label)
+
+    def unset(self, written: str) -> str:
+        return written
 
     def sequence(self, items: Iterable[str]) -> str:
         return super().sequence(sorted(set(items)))

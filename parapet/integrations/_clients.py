@@ -24,7 +24,7 @@ from parapet.principal import names
 from parapet.session.block import current
 
 UNREAD = {
-    "batch_files": "a batch file that this user did not upload through a governed client in this process",
+    "batch_files": "a batch file that this user did not upload through a client of this name in this process",
     "raw_bodies": "a request body given as raw content",
     "token_ids": "a prompt given as token ids",
     "upload_parts": "a file uploaded in parts",
@@ -43,7 +43,9 @@ class Gate(NamedTuple):
     read_body: Callable[[Any], Prompts]
 
     def read(self, options: Any) -> Prompts:
-        return _requests.read(options, self.read_body)
+        prompts = _requests.read(options, self.read_body)
+        prompts.envelope = lambda: _requests.envelope_of(options)
+        return prompts
 
     def check(self, prompts: Prompts) -> None:
         calls = self._calls(prompts)
@@ -65,7 +67,7 @@ class Gate(NamedTuple):
         for body in prompts.bodies:
             payload = {**body, _UNREAD_PART: _requests.NOT_TEXT} if unread else body
             call = Call(MODEL, self.resource, session, principal, payload)
-            call.model, call.refusal = model_of(body), refusal
+            call.model, call.refusal, call.envelope = model_of(body), refusal, prompts.envelope
             calls.append(call)
         return calls
 

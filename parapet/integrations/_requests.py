@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os.path
 import re
@@ -33,6 +34,7 @@ class Prompts:
     """The kind of what the request holds beside them, if that cannot be read."""
     refusal: Refusal | None = None
     on_sent: Callable[[Any], None] = lambda response: None
+    envelope: Callable[[], Any] | None = None
 
 
 def path_of(options: Any) -> str:
@@ -54,6 +56,17 @@ def read(options: Any, read_body: Callable[[Any], Prompts]) -> Prompts:
     except Exception as error:  # noqa: BLE001 - it becomes an audited denial
         cause = str(error) if isinstance(error, Refusal) else f"reading it raised {type(error).__name__}"
     return Prompts([{}], refusal=Refusal(f"the request cannot be read: {cause}"))
+
+
+def envelope_of(options: Any) -> dict[str, Any]:
+    """What a request sends that its prompts do not show."""
+    uploads = [
+        [field, name, hashlib.sha256(content).hexdigest()]
+        for field, (name, content, *_) in _read_files(options)
+    ]
+    is_raw = not isinstance(options.json_data, Mapping)
+    raw = [options.content, options.json_data if is_raw else None]
+    return {"method": options.method, "url": str(options.url), "uploads": uploads, "raw": raw}
 
 
 def _merge_extra_body(options: Any) -> None:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from parapet.integrations import _clients, _requests
@@ -23,8 +24,8 @@ Client = TypeVar("Client", bound=openai.OpenAI | openai.AsyncOpenAI)
 
 _UPLOAD_PART = re.compile(r".*/uploads/[^/]+/parts")
 
-_gated_files: collections.deque[tuple[str, str]] = collections.deque(maxlen=10_000)
-"""The latest batch files whose lines passed the gate, each with the user who uploaded it."""
+_gated_files: collections.deque[tuple[str, str, str]] = collections.deque(maxlen=10_000)
+"""The latest batch files whose lines passed the gate, each after the model's name and the user."""
 
 
 def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[str] = ()) -> Client:
@@ -35,7 +36,7 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
     if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
         raise TypeError(f"govern() takes an OpenAI or AsyncOpenAI client, not a {type(client).__name__}")
     mixin = _Sync if isinstance(client, openai.OpenAI) else _Async
-    _clients.install(client, mixin, _read, name, allow_unread)
+    _clients.install(client, mixin, _Reader(name), name, allow_unread)
     return client
 
 
@@ -54,20 +55,29 @@ class _Async(_OpenAI, _clients.AsyncGated):
     pass
 
 
-def _read(options: Any) -> Prompts:
-    path, body = _requests.path_of(options), options.json_data or {}
-    if _UPLOAD_PART.fullmatch(path):
-        return Prompts([{}], unread="upload_parts")
-    if options.files and body.get("purpose") == "batch":
-        prompts = _requests.batch_file(options)
-        prompts.on_sent = _remember_file
-    else:
-        prompts = _requests.whole_request(options)
-    if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
-        prompts.unread = "token_ids"
-    if path.endswith("/batches") and (_user(), body.get("input_file_id")) not in _gated_files:
-        prompts.unread = "batch_files"
-    return prompts
+@dataclass(frozen=True)
+class _Reader:
+    name: str
+
+    def __call__(self, options: Any) -> Prompts:
+        path, body = _requests.path_of(options), options.json_data or {}
+        if _UPLOAD_PART.fullmatch(path):
+            return Prompts([{}], unread="upload_parts")
+        if options.files and body.get("purpose") == "batch":
+            prompts = _requests.batch_file(options)
+            prompts.on_sent = self._remember_file
+        else:
+            prompts = _requests.whole_request(options)
+        if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
+            prompts.unread = "token_ids"
+        if path.endswith("/batches") and (self.name, _user(), body.get("input_file_id")) not in _gated_files:
+            prompts.unread = "batch_files"
+        return prompts
+
+    def _remember_file(self, result: Any) -> None:
+        with contextlib.suppress(Exception):  # A response that is still unread has no id yet.
+            file_id = result.http_response.json()["id"] if hasattr(result, "http_response") else result.id
+            _gated_files.append((self.name, _user(), file_id))
 
 
 def _is_tokens(value: Any) -> bool:
@@ -76,9 +86,3 @@ def _is_tokens(value: Any) -> bool:
 
 def _user() -> str:
     return session.principal.uid if (session := current.get()) else ""
-
-
-def _remember_file(result: Any) -> None:
-    with contextlib.suppress(Exception):  # A response that is still unread has no id yet, and so is not kept.
-        file_id = result.http_response.json()["id"] if hasattr(result, "http_response") else result.id
-        _gated_files.append((_user(), file_id))

@@ -154,6 +154,8 @@ class Node:
             elif (value := child.take(raw, key)) is not None:
                 record[name] = value
         if self.whole:
+            if not record.keys() <= set(fields):  # What it is compared with would lack that entry.
+                raise self.unfit("is compared whole, and also read by an alias or a property")
             other = self.anything(len(fields), key)
             for name, raw in fields.items():
                 if name not in self.fields and raw is not None:

@@ -51,6 +51,8 @@ class Operands:
                     found.append(Value(STRING))
                 case Party() | Value() if name in self.entities.attributes:
                     found += self.entities.attributes[name]
+                    # An entity such as `resource.owner` may turn out to be the caller.
+                    self.uses.classed &= name not in PRINCIPAL_ATTRIBUTES or isinstance(base, Party)
                 case Party() | Value():
                     built_in = PRINCIPAL_ATTRIBUTES if base == Party("principal") else ()
                     hint = suggest(name, [*built_in, *self.entities.attributes])

@@ -18,9 +18,6 @@ V = TypeVar("V")
 MAX_REMEMBERED = 30_000
 """Entries in each cache of one policy generation. A full cache starts again."""
 
-FEW_POLICIES = 50
-"""Handing Cedar this many takes a few milliseconds. More are handed over off the event loop."""
-
 UNKNOWN_GROUPS = "a policy depends on groups, and the user's groups are not known"
 
 

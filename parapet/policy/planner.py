@@ -7,7 +7,7 @@ from typing import Any
 
 from parapet.locks import ForkSafeLock
 from parapet.policy.entities import Entities
-from parapet.policy.plan import FEW_POLICIES, Plan, Shadows, UnsurePlan, remember
+from parapet.policy.plan import Plan, Shadows, UnsurePlan, remember
 from parapet.policy.rule import Rule
 from parapet.policy.shelf import Shelf
 from parapet.policy.slice import Probe, Slice
@@ -15,6 +15,9 @@ from parapet.policy.target import Target
 from parapet.policy.verdict import Verdict
 from parapet.policy.vocabulary import RESULT, TOOL, Gate, Resource
 from parapet.principal import Principal, Uid
+
+MAX_NAME_CHARS = 5_000_000
+"""Of all the names that the caches hold. A model can make up a tool's name, as long as it likes."""
 
 _PlanKey = tuple[Target, frozenset[Uid], Uid | None, bool]
 
@@ -30,13 +33,17 @@ class Planner:
                 self._index.setdefault(gate, {}).setdefault(rule.resource, []).append(rule)
         self.gates = frozenset(self._index)
         """The gates at which any policy applies."""
+        self._planning = ForkSafeLock()  # After a reload every caller finds the caches empty at once.
+        self._start_again()
+
+    def _start_again(self) -> None:
         self._targets: dict[tuple[Gate, Resource], Target] = {}
         self._slices: dict[tuple[Target, tuple[Rule, ...], type[Slice]], Slice] = {}
         self._plans: dict[_PlanKey, Plan] = {}
         self._trials: dict[tuple[Plan, Rule], Plan] = {}
         self._shelf = Shelf()
         self._verdicts: dict[Hashable, Verdict] = {}
-        self._planning = ForkSafeLock()  # After a reload every caller finds the caches empty at once.
+        self._name_chars = 0
 
     def target(self, gate: Gate, resource: Resource) -> Target:
         return self._targets.get((gate, resource)) or self._new_target(gate, resource)
@@ -45,6 +52,9 @@ class Planner:
         with self._planning:
             if target := self._targets.get((gate, resource)):
                 return target
+            if self._name_chars > MAX_NAME_CHARS:
+                self._start_again()
+            self._name_chars += len(resource.name)
             target = Target(gate, resource, self._index.get(gate, {}), self._entities)
             if self._has_result(gate):  # A tool whose result is sure to be denied must not run.
                 target.lacking |= self.target(RESULT, resource).lacking
@@ -67,21 +77,17 @@ class Planner:
         return plan
 
     def prepare(self, gate: Gate, resource: Resource, principal: Principal) -> None:
-        """Do the slow part of a first call, and of its result's."""
-        self.plan(gate, resource, principal).slice.build()
+        """Plan a first call, and its result."""
+        self.plan(gate, resource, principal)
         if self._has_result(gate):
-            self.prepare(RESULT, resource, principal)
+            self.plan(RESULT, resource, principal)
 
-    def is_ready(self, gate: Gate, resource: Resource, principal: Principal) -> bool:
-        """Whether `prepare` has little or nothing to do."""
+    def is_prepared(self, gate: Gate, resource: Resource, principal: Principal) -> bool:
         if (target := self._targets.get((gate, resource))) is None:
             return False
-        asked, plan = target.latest
-        if asked is not principal._memberships:
-            plan = self._plans.get(self._key(target, principal))
-        if plan is None or not (len(plan.slice.uses) <= FEW_POLICIES or plan.slice.is_built):
+        if target.latest[0] is not principal._memberships and self._key(target, principal) not in self._plans:
             return False
-        return not self._has_result(gate) or self.is_ready(RESULT, resource, principal)
+        return not self._has_result(gate) or self.is_prepared(RESULT, resource, principal)
 
     def _key(self, target: Target, principal: Principal) -> _PlanKey:
         """The policies see which of their entities a user is in, and who it is only if the folder says."""

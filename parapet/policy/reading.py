@@ -13,7 +13,7 @@ from typing import Any
 
 from parapet.policy import exact
 from parapet.policy.node import Node, RequestClass
-from parapet.policy.uses import How, Uses
+from parapet.policy.uses import How, Use, Uses
 from parapet.policy.values import as_json
 from parapet.policy.vocabulary import EACH, Path, show_path
 
@@ -28,6 +28,7 @@ class Reading:
         self._root = Node((), "")
         self._ordered: set[Path] = set()
         self._pairs: dict[tuple[Path, Path], Node] = {}
+        self._ordered_pairs: set[tuple[Path, Path]] = set()
         self._classed = all(each.classed for each in uses.values())
         for policy, each in uses.items():
             for use in each.values:
@@ -37,8 +38,12 @@ class Reading:
                 node.note(use, policy)
                 if use.how is How.ORDERED:
                     self._ordered.add(use.path)
-                if use.how is How.PAIRED and (use.detail, use.path) not in self._pairs:
-                    self._pairs[use.path, use.detail] = node
+                if use.how is How.PAIRED:
+                    pair = (use.path, use.detail)
+                    if pair[::-1] not in self._pairs:
+                        self._pairs[pair] = node
+                    if all(Use(path, How.ORDERED) in each.values for path in pair):
+                        self._ordered_pairs |= {pair, pair[::-1]}
         self._root.finish()
         self._context, self._principal = (self._root.fields.get(name) for name in ("context", "principal"))
 
@@ -53,8 +58,8 @@ class Reading:
             fields = {name: getattr(principal, str(name)) for name in self._principal.fields}
             values["principal"] = self._principal.take_record(fields, key)
         classed = self._classed and key.is_complete
-        for (one, other), node in self._pairs.items() if self._pairs else ():
-            classed &= _relate(node, other, _lookup(values, one), _lookup(values, other), key)
+        for pair, node in self._pairs.items() if self._pairs else ():
+            classed &= _relate(node, pair[1], pair in self._ordered_pairs, values, key)
         return values, tuple(key) if classed else None
 
     def context_json(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -90,8 +95,9 @@ def _is_ordered(value: Any) -> bool:
     return isinstance(value, exact.Number | datetime) and not isinstance(value, bool)
 
 
-def _relate(node: Node, other: Path, ones: list[Any], others: list[Any], key: RequestClass) -> bool:
+def _relate(node: Node, other: Path, ordered: bool, values: dict[str, Any], key: RequestClass) -> bool:
     """Check that two compared values are of one type. Returns whether their relation could be classed."""
+    ones, others = _lookup(values, node.path), _lookup(values, other)
     if not ones or not others:
         key.append(None)  # The class already says which is absent or empty.
         return True
@@ -104,12 +110,12 @@ def _relate(node: Node, other: Path, ones: list[Any], others: list[Any], key: Re
         these, those = set(ones), set(others)
         key.append((these <= those, these >= those, these.isdisjoint(those)))
         return True
-    if node.ordered and not _is_ordered(a):
+    if ordered and not _is_ordered(a):
         raise node.unfit(f"and {show_path(other)} are ordered, but are not numbers or datetimes")
-    is_close = node.ordered and a != b and not isinstance(a, datetime) and math.isclose(a, b, abs_tol=1e-9)
+    is_close = ordered and a != b and not isinstance(a, datetime) and math.isclose(a, b, abs_tol=1e-9)
     if is_close and exact.ordered_form(a) == exact.ordered_form(b):
         raise node.unfit(f"and {show_path(other)} differ only past 18 decimal places")
-    key.append((a > b) - (a < b) if node.ordered else a == b)
+    key.append((a > b) - (a < b) if ordered else a == b)
     return True
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from parapet.errors import Refusal
 from parapet.policy import exact
 from parapet.policy.vocabulary import BOOL, DATETIME, NUMBER, RECORD, SET, STRING
-from parapet.records import fields_of, is_uuid, other_names
+from parapet.records import fields_of, has_ambiguous_extra, is_uuid, other_names
 
 MAX_VALUE_DEPTH = 10
 """Steps below `context` or `principal`. Cedar recurses over a value on the caller's stack."""
@@ -64,14 +64,9 @@ def _less_common(raw: Any) -> tuple[str, Any]:
     if isinstance(raw, numbers.Integral):
         return NUMBER, _in_range(operator.index(raw))
     if isinstance(raw, Fraction):
-        return NUMBER, _in_range(raw)
+        return NUMBER, _in_range(Fraction(raw))
     if isinstance(raw, datetime):
-        if raw.utcoffset() is None:
-            raise Unfit("is a datetime without a time zone")
-        try:
-            return DATETIME, raw.astimezone(UTC)
-        except OverflowError:
-            raise Unfit("is outside the years 1 to 9999 in UTC") from None
+        return DATETIME, _in_utc(raw)
     if isinstance(raw, os.PathLike):
         return typed(os.fsdecode(raw))
     if is_uuid(raw) or type(raw).__module__.startswith(("pydantic.networks", "ipaddress")):
@@ -80,6 +75,8 @@ def _less_common(raw: Any) -> tuple[str, Any]:
         raise Unfit(f"is of type {type(raw).__name__}, which Cedar cannot represent: convert it in a fact")
     if getattr(raw, "__pydantic_root_model__", False) is True:
         return typed(raw.root)
+    if has_ambiguous_extra(raw):
+        raise Unfit("has an extra field under the name of a declared one")
     return RECORD, fields if fields is raw else _Attributes(raw, fields)
 
 
@@ -97,6 +94,19 @@ class _Attributes(dict[Any, Any]):
         except Exception as error:  # noqa: BLE001 - its message may quote content
             cause = f'the property "{name}", which a policy reads, raised {type(error).__name__}'
         raise Refusal(cause)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.utcoffset() is None:
+        raise Unfit("is a datetime without a time zone")
+    try:
+        utc = moment.astimezone(UTC)
+    except OverflowError:
+        raise Unfit("is outside the years 1 to 9999 in UTC") from None
+    # A subclass, such as pandas', may compare by more than Cedar is given.
+    if (plain := datetime.combine(utc.date(), utc.time(), UTC)) != utc:
+        raise Unfit("is finer than a microsecond")
+    return plain
 
 
 def _unicode(text: str) -> str:

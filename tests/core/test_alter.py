@@ -231,3 +231,18 @@ def test_text_that_cannot_go_back_into_bytes_denies(govern, frame):
     govern(PERMIT + alter("post"))
     items = [frame.format(CARD + " ").encode(), frame.format("\ud800 " + CARD)]
     assert "not valid Unicode" in str(denial(governed_answer(lambda: iter(items))))
+
+
+def test_a_models_extra_and_the_field_of_its_name_are_both_read(govern):
+    class Note(pydantic.BaseModel, extra="allow"):
+        text: str = pydantic.Field(alias="theText")
+
+    ask = governed_model(lambda note: note)
+    for field, extra in ((CARD, "hi"), ("hi", CARD)):
+        note = Note(theText=field, text=extra, extra_text="more")
+        govern(PERMIT + "forbid (principal, action, resource) when { !context.pii.isEmpty() };")
+        denial(ask, note)
+        govern(PERMIT + alter("pre"))
+        sent = ask(note)
+        assert sent.text == field.replace(CARD, GONE)
+        assert sent.model_extra == {"text": extra.replace(CARD, GONE), "extra_text": "more"}

@@ -1,7 +1,9 @@
 """What is remembered of Cedar's answers: never a wrong one, and never as much as a caller likes."""
 
+import asyncio
 import gc
 import itertools
+import json
 import pickle
 import random
 
@@ -9,6 +11,7 @@ import pytest
 
 from parapet import Governor, Principal
 from parapet.policy import plan, shelf
+from parapet.policy import slice as slice_module
 from tests.support import PERMIT
 
 FORBID = "forbid (principal, action, resource is Tool) when {{ {} }};".format
@@ -90,3 +93,35 @@ def test_what_cedar_holds_is_bounded_however_many_users_the_folder_names(folder,
         assert outcome == (("allow", {"s0": "deny", "s1": "deny"}) if n == 2 else ("deny", None))
     assert 0 < len(governor._policies.planner._shelf._sets) <= 10
     assert plans_alive() - before <= 45
+
+
+def test_the_caller_reached_through_an_attribute_is_not_taken_for_a_constant(folder):
+    owner = {"__entity": {"type": "User", "id": "eve"}}
+    entities = [
+        {"uid": {"type": "Tool", "id": "move"}, "parents": [], "attrs": {"owner": owner, "scopes": ["a"]}}
+    ]
+    tests = ('resource.owner.scopes.contains("locked")', 'principal.scopes.contains("banned")')
+    files = {"entities.json": json.dumps(entities)}
+    governor = Governor.from_policy_dir(folder(PERMIT + "".join(map(FORBID, tests)), files))
+    for scope, expected in (("other", "allow"), ("locked", "deny")):
+        eve = Principal("eve", scopes=scope)
+        assert governor.authorize_tool("move", {}, principal=eve, raise_on_deny=False).effect == expected
+
+
+def test_a_remembered_class_needs_no_slice_built_again(folder, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_POLICIES", 1)
+    governor = Governor.from_policy_dir(
+        folder(PERMIT + "".join(FORBID(f"context.args.n == {n}") for n in range(60)))
+    )
+    built, on_big_stack = [], slice_module.on_big_stack
+    monkeypatch.setattr(slice_module, "on_big_stack", lambda work: built.append(work) or on_big_stack(work))
+    for name in "ababab":
+        assert asyncio.run(governor.authorize_tool_async(name, {"n": -1}, principal=EVE)).allowed
+    assert len(built) == 2
+
+
+def test_long_made_up_names_do_not_pile_up(folder):
+    governor, before = Governor.from_policy_dir(folder(PERMIT)), plans_alive()
+    for n in range(30):
+        assert governor.authorize_tool(str(n).ljust(1_000_000), {}, principal=EVE).allowed
+    assert plans_alive() - before <= 6

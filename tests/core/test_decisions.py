@@ -229,7 +229,7 @@ def test_the_callback_hears_the_same_whatever_a_sink_did_to_the_event(govern, al
 
 def test_many_policies_are_prepared_once_and_off_the_event_loop(govern, alice, monkeypatch):
     rule = "forbid (principal, action, resource is Tool) when {{ context.args.n == {} }};"
-    rules = "".join(map(rule.format, range(100))) + '@stage("result")' + rule.format(-1)
+    rules = "".join(stage + rule.format(n) for n in range(100) for stage in ("", '@stage("result")'))
     govern(PERMIT + rules)
     steps = []
 

@@ -40,6 +40,22 @@ class Order(pydantic.BaseModel, extra="allow"):
         return 2 * self.total
 
 
+class Camel(pydantic.BaseModel, extra="allow"):
+    total: int = pydantic.Field(validation_alias="theTotal", serialization_alias="sum")
+
+
+class Nanoseconds(datetime):
+    """As pandas' timestamps are, it is a little later than its microseconds say."""
+
+    def __eq__(self, other):
+        return False
+
+    def __ne__(self, other):
+        return True
+
+    __hash__ = datetime.__hash__
+
+
 @dataclasses.dataclass(slots=True)
 class Line:
     total: int
@@ -107,11 +123,21 @@ CASES = {
     "x.total > 10": {
         "deny": [{"total": 11, 3: object()}, Order(total=10.5), Line(11, object())],
         "allow": [Order(total=10)],
-        "error": [{}, {"total": None}, defaultdict(int), "text", object()],
+        "error": [
+            {},
+            {"total": None},
+            defaultdict(int),
+            "text",
+            object(),
+            Camel(theTotal=11, total=1),
+            Camel(theTotal=1, total=11),
+            Camel(theTotal=1, sum=11),
+        ],
     },
     "x has isRush || (x has doubled && x.doubled > 10)": {
         "deny": [Order(total=6), Order(total=1, isRush=True)],
         "allow": [Order(total=5)],
+        "error": [Order(total=6, doubled=1)],
     },
     'x like "https://a.com/*"': {"deny": [pydantic.HttpUrl("https://A.com")]},
     "x has extra && x.extra": {
@@ -136,7 +162,13 @@ CASES = {
             NOON.replace(tzinfo=timezone(timedelta(hours=-1))),
         ],
         "allow": [NOON, NOON - timedelta(microseconds=1)],
-        "error": [NOON.replace(tzinfo=None), NOON.date(), "2028-01-01", 5],
+        "error": [
+            NOON.replace(tzinfo=None),
+            NOON.date(),
+            "2028-01-01",
+            5,
+            Nanoseconds(2027, 1, 1, 12, tzinfo=UTC),
+        ],
     },
     'x.toTime() > duration("12h")': {"deny": [NOON + timedelta(microseconds=1)], "allow": [NOON]},
     '!(x like "/srv/data/*")': {
@@ -296,3 +328,24 @@ def test_a_property_that_raises_is_named_without_its_message(govern, alice):
     governor = govern(forbid_tool("context.args.order.total > 5"))
     reason = denial(governor.authorize_tool, "tool", {"order": Order()}).decision.reason
     assert reason == 'denied: the property "total", which a policy reads, raised ValueError'
+
+
+def test_reading_a_property_does_not_make_equal_records_differ(govern):
+    same, args = forbid_tool("context.args.a == context.args.b"), {"a": Order(total=1), "b": Order(total=1)}
+    assert outcome(denial(govern(same).authorize_tool, "tool", args).decision) == "deny"
+    governor = govern(same + forbid_tool("context.args.b.doubled > 5"))
+    assert "compared whole" in denial(governor.authorize_tool, "tool", args).decision.reason
+
+
+def test_one_policy_may_order_a_value_that_another_equates(govern):
+    ordered = forbid_tool("context.args has y && context.args.x < context.args.y")
+    governor = govern(ordered + forbid_tool("context.args.x == context.args.z"))
+    asked = [
+        {"x": "a", "z": "b"},
+        {"x": "a", "z": "a"},
+        {"x": "a", "y": "b", "z": "b"},
+        {"x": 1, "y": 2, "z": 3},
+        {"x": 2, "y": 1, "z": 3},
+    ]
+    outcomes = [outcome(governor.authorize_tool("tool", args, raise_on_deny=False)) for args in asked]
+    assert outcomes == ["allow", "deny", "error", "deny", "allow"]

@@ -252,6 +252,31 @@ def test_a_held_prompt_is_sent_once_after_approval(govern, wire):
     assert len(wire.sent) == 1
 
 
+VARIED = {
+    "media": lambda client, word: client.files.create(file=("a", b"\0" + word.encode()), purpose="vision"),
+    "file name": lambda client, word: client.files.create(file=(word, b"text"), purpose="vision"),
+    "path": lambda client, word: client.vector_stores.files.create(word, file_id="f"),
+    "raw body": lambda client, word: client.post("/responses", cast_to=object, content=word.encode()),
+    "list body": lambda client, word: client.post("/responses", cast_to=object, body=[word]),
+    "part": lambda client, word: client.uploads.parts.create("upload_1", data=io.BytesIO(word.encode())),
+}
+
+
+@pytest.mark.parametrize("what", VARIED)
+def test_an_approval_binds_what_the_prompt_does_not_show(govern, wire, what, is_async):
+    governor = govern(
+        PERMIT + f'permit (principal, action == Action::"approve", resource); @action("review") forbid {ANY};'
+    )
+    send = functools.partial(
+        finish, VARIED[what], wire.client("openai", is_async, allow_unread=["raw_bodies", "upload_parts"])
+    )
+    governor.reviews.approve(denial(send, "seen").review_id, by=Principal("boss"))
+    assert isinstance(denial(send, "unseen"), GovernanceReviewRequired)
+    send("seen")
+    (sent,) = wire.sent
+    assert b"seen" in sent.url.raw_path + sent.read()
+
+
 def test_every_endpoint_with_text_is_gated_and_administration_is_not(govern, wire, decisions):
     govern(NO_CARDS)
     one, other = wire.client("openai"), wire.client("anthropic")
@@ -332,6 +357,10 @@ def test_each_line_of_an_openai_batch_is_a_model_call(govern, wire, tmp_path, is
         start(input_file_id=file_id)
     with governance("bob"):
         denial(start, input_file_id=file_id)
+    other = wire.client("openai", name="other").batches.create
+    assert "batch_files" in str(
+        denial(other, input_file_id=file_id, endpoint="/v1/responses", completion_window="24h")
+    )
     start(
         input_file_id=finish(client.files.with_raw_response.create, file=jsonl("Hi"), purpose="batch")
         .parse()
