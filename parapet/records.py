@@ -77,9 +77,31 @@ def other_names_of_type(kind: Any) -> dict[str, str]:
     properties = inspect.getmembers_static(
         kind, lambda member: isinstance(member, property | functools.cached_property)
     )
-    return {name: name for name, _ in properties} | {
-        field.alias: name for name, field in fields.items() if field.alias
+    aliases = {
+        alias: name for name, field in fields.items() for alias in _aliases(field) if alias not in fields
     }
+    return {name: name for name, _ in properties} | aliases
+
+
+def _aliases(field: Any) -> list[str]:
+    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+    return [each for each in (field.alias, field.serialization_alias, *choices) if isinstance(each, str)]
+
+
+def cached_names(record: Any) -> frozenset[str]:
+    """A record's cached properties, which stand among its fields once they have been read."""
+    kind: type = type(record)
+    return _cached_names_of_type(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_names_of_type(kind: Any) -> frozenset[str]:
+    cached = inspect.getmembers_static(kind, lambda member: isinstance(member, functools.cached_property))
+    return frozenset(name for name, _ in cached).difference(getattr(kind, "__pydantic_computed_fields__", ()))
+
+
+class Extra(str):
+    """The key of an extra that had to be renamed. Its type tells it from a key that was written so."""
 
 
 def _extra_keys(model: Any) -> dict[str, str]:
@@ -89,18 +111,25 @@ def _extra_keys(model: Any) -> dict[str, str]:
     keys = {name: name for name in extra}
     for name in sorted(taken.intersection(extra)):
         while keys[name] in taken or keys[name] in extra:
-            keys[name] = f"extra_{keys[name]}"
+            keys[name] = Extra(f"extra_{keys[name]}")
         taken.add(keys[name])
     return keys
 
 
-def has_ambiguous_extra(record: Any) -> bool:
-    """Whether a model has two values under one name: its attribute gives one, and its dump the other."""
-    if not _is_model(record) or not record.__pydantic_extra__:
-        return False
-    fields = type(record).__pydantic_fields__
-    names = {*fields, *other_names(record), *(field.serialization_alias for field in fields.values())}
-    return not names.isdisjoint(record.__pydantic_extra__)
+def ambiguous_names(record: Any) -> set[str]:
+    """The attributes of a model for which its dump may give an extra's value, or a root dict's."""
+    if not _is_model(record):
+        return set()
+    kind, names = type(record), other_names(record)
+    extra = record.root if kind.__pydantic_root_model__ else record.__pydantic_extra__
+    if not isinstance(extra, dict):
+        return set()
+    declared = (
+        names.keys()
+        if kind.__pydantic_root_model__
+        else {*kind.__pydantic_fields__, *names, *kind.__class_vars__}
+    )
+    return {names.get(name, name) for name in declared if name in extra}
 
 
 def unset_fields(record: Any) -> set[str]:
@@ -125,9 +154,14 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
     if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
         return SimpleNamespace(**fields)
     clone = copy.copy(record)
+    # What was cached from the old fields is worked out again, unless it has been altered itself.
+    stale = {name for name in cached_names(record) & fields.keys() if fields[name] is vars(record).get(name)}
+    for name in stale:
+        vars(clone).pop(name, None)
     if not _is_model(record):
         for name, value in fields.items():
-            object.__setattr__(clone, name, value)
+            if name not in stale:
+                object.__setattr__(clone, name, value)
         return clone
     # Written in place, so that the model's idea of which fields were set stays as it was.
     vars(clone).update({name: fields[name] for name in vars(clone)})

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter_ns
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parapet.errors import Refusal
 from parapet.policy.vocabulary import Gate, Resource
@@ -23,14 +23,22 @@ if TYPE_CHECKING:
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
+class Envelope(NamedTuple):
+    """What a request sends beside its payload. An approval binds both parts."""
+
+    unread: list[Any]
+    """Content that the payload does not show. A rejection binds this too."""
+    address: list[Any]
+
+
 class Call:
     """What a surface hands to the gate, and what the gate learns about it. It holds content: never log it."""
 
     # Seldom set. What most calls read is set in `__init__`, where Python finds it sooner.
     unscanned: Mapping[str, Any] = _NOTHING
     """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
-    envelope: Callable[[], Any] | None = None
-    """Gives what else a client's request sends, such as its path. An approval binds that too."""
+    envelope: Callable[[], Envelope] | None = None
+    """For a client's request. It is slow to make, so only a hold asks for it."""
     facts: ToolFacts | None = None
     sources: Sequence[Any] = ()
     """An answer's sources, beside the block's."""

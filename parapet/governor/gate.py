@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from parapet import audit
@@ -73,9 +73,19 @@ class Gatekeeper:
         still pass `enforce`.
         """
         call = call.preview()
+        return self._hold_of(call, await self._judge_async(call))
+
+    def raise_any_hold(self, calls: Iterable[Call]) -> None:
+        """For calls that pass together or not at all: queue every review before any approval is spent."""
+        if self.policies and any(rule.is_review for rule in self.policies.rules):
+            previews = (call.preview() for call in calls)
+            if holds := [held for call in previews if (held := self._hold_of(call, self.judge(call)))]:
+                raise holds[0]
+
+    def _hold_of(self, preview: Call, verdict: Verdict) -> GovernanceReviewRequired | None:
         try:
-            if (verdict := await self._judge_async(call)).effect == "review":
-                self._conclude(call, verdict)
+            if verdict.effect == "review":
+                self._conclude(preview, verdict)
         except GovernanceReviewRequired as held:
             return held
         return None

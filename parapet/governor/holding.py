@@ -62,8 +62,11 @@ class Holder:
         limit = MAX_SHOWN if call.gate is TOOL else MAX_CHARS
 
         def written() -> tuple[str, str]:
-            bound = [content, call.envelope()] if call.envelope else content
-            return Exact(limit).write(bound), Loose().write(bound)
+            if call.envelope is None:
+                return Exact(limit).write(content), Loose().write(content)
+            unread, address = call.envelope()
+            loosely = [content, *unread] if unread else content
+            return Exact(limit).write([content, unread, address]), Loose().write(loosely)
 
         exact, loose = guarded("reading a held call", written)
         scope = json.dumps([principal.tenant, principal.id, resource.type, resource.name])

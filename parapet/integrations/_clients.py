@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from parapet import audit
 from parapet.errors import Refusal
 from parapet.governor import declared, workers
-from parapet.governor.call import Call
+from parapet.governor.call import Call, Envelope
 from parapet.governor.gate import keeper_for
 from parapet.integrations import _requests
 from parapet.integrations._requests import Prompts
@@ -42,13 +42,15 @@ class Gate(NamedTuple):
     allow_unread: frozenset[str]
     read_body: Callable[[Any], Prompts]
 
-    def read(self, options: Any) -> Prompts:
+    def read(self, options: Any, base_url: object) -> Prompts:
         prompts = _requests.read(options, self.read_body)
-        prompts.envelope = lambda: _requests.envelope_of(options)
+        prompts.envelope = functools.partial(_requests.envelope_of, options, base_url, prompts.unread)
         return prompts
 
     def check(self, prompts: Prompts) -> None:
         calls = self._calls(prompts)
+        if len(calls) > 1:
+            keeper_for(calls[0].session).raise_any_hold(calls)
         for call in calls:
             keeper_for(call.session).enforce(call)
         _let_through(prompts, calls)
@@ -64,12 +66,22 @@ class Gate(NamedTuple):
         if unread and unread not in self.allow_unread:
             refusal = Refusal(f'{UNREAD[unread]} cannot be read (see allow_unread="{unread}")')
         principal, calls = session.principal if session else None, []
-        for body in prompts.bodies:
+        envelope = prompts.envelope
+        if envelope and prompts.wrappers:
+            envelope = functools.cache(envelope)
+        for position, body in enumerate(prompts.bodies):
             payload = {**body, _UNREAD_PART: _requests.NOT_TEXT} if unread else body
             call = Call(MODEL, self.resource, session, principal, payload)
-            call.model, call.refusal, call.envelope = model_of(body), refusal, prompts.envelope
+            call.model, call.refusal, call.envelope = model_of(body), refusal, envelope
+            if envelope and prompts.wrappers:
+                call.envelope = functools.partial(_in_batch, envelope, position, prompts.wrappers[position])
             calls.append(call)
         return calls
+
+
+def _in_batch(envelope: Callable[[], Envelope], position: int, wrapper: Any) -> Envelope:
+    unread, address = envelope()
+    return Envelope(unread, [*address, position, wrapper])
 
 
 def _let_through(prompts: Prompts, calls: list[Call]) -> None:
@@ -86,6 +98,7 @@ class Gated:
 
     _parapet_gate: ClassVar[Gate]
     _parapet_bare: ClassVar[type]
+    base_url: Any
 
 
 class SyncGated(Gated):
@@ -97,7 +110,7 @@ class SyncGated(Gated):
         if not _requests.may_hold_prompt(options):
             return send(cast_to, options, **how)
         options = self._parapet_copy(options)
-        gate.check(prompts := gate.read(options))
+        gate.check(prompts := gate.read(options, self.base_url))
         prompts.on_sent(response := send(cast_to, options, **how))
         return response
 
@@ -112,10 +125,10 @@ class AsyncGated(Gated):
             return await send(cast_to, options, **how)
         options = await self._parapet_copy(options)
         if options.files or _requests.path_of(options).endswith("/batches"):  # Too much for the event loop.
-            prompts = await workers.gates.run_async(lambda: gate.read(options))
+            prompts = await workers.gates.run_async(lambda: gate.read(options, self.base_url))
             await workers.gates.run_async(lambda: gate.check(prompts))
         else:
-            await gate.check_async(prompts := gate.read(options))
+            await gate.check_async(prompts := gate.read(options, self.base_url))
         prompts.on_sent(response := await send(cast_to, options, **how))
         return response
 

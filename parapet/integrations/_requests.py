@@ -6,11 +6,12 @@ import hashlib
 import json
 import os.path
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from parapet.errors import Refusal
+from parapet.governor.call import Envelope
 from parapet.payload.messages import is_sentinel
 
 MAX_UPLOAD_BYTES = 512 * 2**20
@@ -34,7 +35,9 @@ class Prompts:
     """The kind of what the request holds beside them, if that cannot be read."""
     refusal: Refusal | None = None
     on_sent: Callable[[Any], None] = lambda response: None
-    envelope: Callable[[], Any] | None = None
+    envelope: Callable[[], Envelope] | None = None
+    wrappers: Sequence[Any] = ()
+    """In a batch, the rest of each request, such as its `custom_id`."""
 
 
 def path_of(options: Any) -> str:
@@ -58,15 +61,19 @@ def read(options: Any, read_body: Callable[[Any], Prompts]) -> Prompts:
     return Prompts([{}], refusal=Refusal(f"the request cannot be read: {cause}"))
 
 
-def envelope_of(options: Any) -> dict[str, Any]:
+def envelope_of(options: Any, base_url: object, unread_kind: str) -> Envelope:
     """What a request sends that its prompts do not show."""
-    uploads = [
-        [field, name, hashlib.sha256(content).hexdigest()]
-        for field, (name, content, *_) in _read_files(options)
-    ]
-    is_raw = not isinstance(options.json_data, Mapping)
-    raw = [options.content, options.json_data if is_raw else None]
-    return {"method": options.method, "url": str(options.url), "uploads": uploads, "raw": raw}
+    unread, address = [], [options.method, str(base_url), str(options.url), options.params]
+    for field, (name, content, *rest) in _read_files(options):
+        digest = hashlib.sha256(content).hexdigest()
+        address += [field, name, *rest, digest]
+        if unread_kind or NOT_TEXT in content:
+            unread.append(digest)
+    if unread_kind == "raw_bodies":
+        unread += [options.content, options.json_data]
+    elif options.files:
+        address.append(options.json_data)
+    return Envelope(unread, address)
 
 
 def _merge_extra_body(options: Any) -> None:
@@ -105,6 +112,7 @@ def batch_of(requests: Any, field: str, put_back: Callable[[list[Any]], None]) -
     return Prompts(
         [each[field] for each in requests],
         lambda bodies: put_back([{**each, field: body} for each, body in zip(requests, bodies, strict=True)]),
+        wrappers=[{**each, field: None} for each in requests],
     )
 
 

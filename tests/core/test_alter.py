@@ -246,3 +246,19 @@ def test_a_models_extra_and_the_field_of_its_name_are_both_read(govern):
         sent = ask(note)
         assert sent.text == field.replace(CARD, GONE)
         assert sent.model_extra == {"text": extra.replace(CARD, GONE), "extra_text": "more"}
+
+
+@pytest.mark.parametrize("base", [pydantic.BaseModel, object], ids=["model", "dataclass"])
+def test_what_was_cached_from_the_original_is_not_handed_on(govern, base):
+    class Payment(base):
+        card: str
+
+        @functools.cached_property
+        def groups(self):
+            return self.card.split()
+
+    payment = (dataclasses.dataclass(Payment) if base is object else Payment)(card=CARD)
+    assert payment.groups == CARD.split()
+    govern(PERMIT + alter("pre"))
+    assert governed_model(lambda payment: payment.groups)(payment) == [GONE]
+    assert payment.groups == CARD.split()

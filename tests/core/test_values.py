@@ -2,12 +2,14 @@
 
 import dataclasses
 import enum
+import functools
 import pathlib
 import re
 import uuid
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from typing import ClassVar
 
 import pydantic
 import pytest
@@ -42,6 +44,26 @@ class Order(pydantic.BaseModel, extra="allow"):
 
 class Camel(pydantic.BaseModel, extra="allow"):
     total: int = pydantic.Field(validation_alias="theTotal", serialization_alias="sum")
+
+
+class Named(pydantic.BaseModel, extra="allow"):
+    doubled: ClassVar[int] = 12
+    rush: bool | None = pydantic.Field(None, validation_alias=pydantic.AliasChoices("hurry", "isRush"))
+
+
+@pydantic.dataclasses.dataclass(config=pydantic.ConfigDict(extra="allow"))
+class Basket:
+    price: int
+
+    @property
+    def total(self):
+        return 2 * self.price
+
+
+class Prices(pydantic.RootModel[dict[str, int]]):
+    @property
+    def total(self):
+        return sum(self.root.values())
 
 
 class Nanoseconds(datetime):
@@ -121,8 +143,14 @@ CASES = {
     '[x].contains("a")': {"deny": ["a"], "error": [["a"]]},
     '{k: x}.k == "a"': {"deny": ["a"], "error": [["a"]]},
     "x.total > 10": {
-        "deny": [{"total": 11, 3: object()}, Order(total=10.5), Line(11, object())],
-        "allow": [Order(total=10)],
+        "deny": [
+            {"total": 11, 3: object()},
+            Order(total=10.5),
+            Line(11, object()),
+            Basket(price=6, total=1),
+            Prices({"a": 11}),
+        ],
+        "allow": [Order(total=10), Order(total=1, doubled=50), Prices({"a": 1})],
         "error": [
             {},
             {"total": None},
@@ -132,12 +160,13 @@ CASES = {
             Camel(theTotal=11, total=1),
             Camel(theTotal=1, total=11),
             Camel(theTotal=1, sum=11),
+            Prices({"a": 11, "total": 1}),
         ],
     },
     "x has isRush || (x has doubled && x.doubled > 10)": {
-        "deny": [Order(total=6), Order(total=1, isRush=True)],
+        "deny": [Order(total=6), Order(total=1, isRush=True), Named(hurry=True)],
         "allow": [Order(total=5)],
-        "error": [Order(total=6, doubled=1)],
+        "error": [Order(total=6, doubled=1), Named(doubled=1)],
     },
     'x like "https://a.com/*"': {"deny": [pydantic.HttpUrl("https://A.com")]},
     "x has extra && x.extra": {
@@ -349,3 +378,16 @@ def test_one_policy_may_order_a_value_that_another_equates(govern):
     ]
     outcomes = [outcome(governor.authorize_tool("tool", args, raise_on_deny=False)) for args in asked]
     assert outcomes == ["allow", "deny", "error", "deny", "allow"]
+
+
+def test_a_record_is_the_same_after_its_cached_property_is_read(govern):
+    class Word(pydantic.BaseModel):
+        text: str
+
+        @functools.cached_property
+        def length(self):
+            return len(self.text)
+
+    governor, word = govern(forbid_tool('context.args.x == {text: "bad"}')), Word(text="bad")
+    assert word.length == 3
+    assert outcome(denial(governor.authorize_tool, "tool", {"x": word}).decision) == "deny"

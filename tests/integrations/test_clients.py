@@ -35,6 +35,9 @@ pytestmark = [pytest.mark.usefixtures("alice"), pytest.mark.filterwarnings("igno
 ANY = "(principal, action, resource is Model)"
 NO_CARDS = PERMIT + f'forbid {ANY} when {{ context.pii.contains("credit_card") }};'
 REDACT = PERMIT + f'@stage("pre") @action("alter") @alter_with("redact") permit {ANY};'
+HOLD_ALL = (
+    PERMIT + f'permit (principal, action == Action::"approve", resource); @action("review") forbid {ANY};'
+)
 REDACTED = "[REDACTED:credit_card]"
 CLASSES = {
     "openai": (openai.OpenAI, openai.AsyncOpenAI),
@@ -256,6 +259,13 @@ VARIED = {
     "media": lambda client, word: client.files.create(file=("a", b"\0" + word.encode()), purpose="vision"),
     "file name": lambda client, word: client.files.create(file=(word, b"text"), purpose="vision"),
     "path": lambda client, word: client.vector_stores.files.create(word, file_id="f"),
+    "address": lambda client, word: client.with_options(base_url=f"{NOWHERE}/{word}").responses.create(
+        **response("Hi")
+    ),
+    "query": lambda client, word: client.responses.create(**response("Hi"), extra_query={"q": word}),
+    "content type": lambda client, word: client.files.create(
+        file=("a", b"text", f"text/{word}"), purpose="vision"
+    ),
     "raw body": lambda client, word: client.post("/responses", cast_to=object, content=word.encode()),
     "list body": lambda client, word: client.post("/responses", cast_to=object, body=[word]),
     "part": lambda client, word: client.uploads.parts.create("upload_1", data=io.BytesIO(word.encode())),
@@ -264,9 +274,7 @@ VARIED = {
 
 @pytest.mark.parametrize("what", VARIED)
 def test_an_approval_binds_what_the_prompt_does_not_show(govern, wire, what, is_async):
-    governor = govern(
-        PERMIT + f'permit (principal, action == Action::"approve", resource); @action("review") forbid {ANY};'
-    )
+    governor = govern(HOLD_ALL)
     send = functools.partial(
         finish, VARIED[what], wire.client("openai", is_async, allow_unread=["raw_bodies", "upload_parts"])
     )
@@ -275,6 +283,33 @@ def test_an_approval_binds_what_the_prompt_does_not_show(govern, wire, what, is_
     send("seen")
     (sent,) = wire.sent
     assert b"seen" in sent.url.raw_path + sent.read()
+
+
+def test_a_rejection_binds_a_files_content_and_not_its_name(govern, wire):
+    governor = govern(HOLD_ALL)
+    upload = functools.partial(wire.client("openai").files.create, purpose="vision")
+    for content in (b"text", b"\0media"):
+        governor.reviews.reject(denial(upload, file=("a", content)).review_id, by=Principal("boss"))
+        assert "rejected" in denial(upload, file=("b", content)).decision.reason
+        assert isinstance(denial(upload, file=("a", content + b"more")), GovernanceReviewRequired)
+
+
+@pytest.mark.parametrize("sdk", CLASSES)
+def test_a_batch_needs_one_approval_for_each_held_request(govern, wire, sdk, is_async):
+    reviews, boss, client = govern(HOLD_ALL).reviews, Principal("boss"), wire.client(sdk, is_async)
+    texts = ("Hi", "Hi", "Bye")
+    if sdk == "openai":
+        send = functools.partial(finish, client.files.create, file=jsonl(*texts), purpose="batch")
+    else:
+        requests = [{"custom_id": str(n), "params": message(text)} for n, text in enumerate(texts)]
+        send = functools.partial(finish, client.messages.batches.create, requests=requests)
+    for waiting in (3, 2, 1):
+        held = denial(send)
+        assert (len(reviews.pending(by=boss)), wire.sent) == (waiting, [])
+        reviews.approve(held.review_id, by=boss)
+    send()
+    denial(send)
+    assert len(wire.sent) == 1
 
 
 def test_every_endpoint_with_text_is_gated_and_administration_is_not(govern, wire, decisions):

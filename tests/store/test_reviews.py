@@ -72,7 +72,7 @@ def test_values_that_a_tool_could_tell_apart_are_bound_and_shown_apart():
         *(1, 1.0, True, "1", b"1", Decimal(1), Decimal("1.0"), 0.0, -0.0, None, "None", "", "True"),
         *([1], (1,), {1}, frozenset([1]), [1, 2], [2, 1], [[1], 2], ["1, 2"], ["a", "b"], ['a", "b'], [], {}),
         *({"x": 1}, {"x": 1, "y": None}, {1: 1}, {"1": 1}, Point(1), Account(x=1), owned_by("bob")),
-        *(Patch(), Patch(theLimit=None), Patch(theLimit=1, limit=1), Patch(theLimit=2, limit=1), Patch(theLimit=1, limit=2)),
+        *(Patch(), Patch(theLimit=None), Patch(theLimit=1, limit=1), Patch(theLimit=2, limit=1), Patch(theLimit=1, limit=2), Patch(theLimit=1, extra_limit=2)),
         *(OrderedDict(a=1, b=2), OrderedDict(b=2, a=1), "red", Colour.RED, Path("red"), "red\u200b", "red\ufe0f"),
         *(date(2030, 1, 1), datetime(2030, 1, 1), datetime(2030, 1, 1, tzinfo=UTC), "2030-01-01"),
         *(pydantic.SecretStr("one"), pydantic.SecretStr("two"), "é", "e\u0301", "\U0001f600", "\ud83d\ude00"),
