@@ -14,7 +14,7 @@ from typing import Any, Self
 from parapet.errors import Refusal
 
 
-def _is_model(value: object) -> bool:
+def is_model(value: object) -> bool:
     # No model can exist before pydantic is imported, and importing it is slow.
     pydantic = sys.modules.get("pydantic.main")
     return pydantic is not None and isinstance(value, pydantic.BaseModel)
@@ -49,7 +49,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a mapping, pydantic model, dataclass, namespace or database row; else None."""
     if isinstance(value, Mapping):
         return value
-    if _is_model(value):
+    if is_model(value):
         extra = value.__pydantic_extra__
         extras = {key: extra[name] for name, key in _extra_keys(value).items()} if extra else {}
         return {**vars(value), **extras, **_computed(value)}
@@ -65,29 +65,6 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def other_names(record: Any) -> dict[str, str]:
-    """The aliases and properties of a model or dataclass, each with the attribute that it stands for."""
-    kind: type = type(record)
-    return {} if isinstance(record, Mapping | Sequence) else other_names_of_type(kind)
-
-
-@functools.lru_cache(maxsize=1024)
-def other_names_of_type(kind: Any) -> dict[str, str]:
-    fields = getattr(kind, "__pydantic_fields__", {})
-    properties = inspect.getmembers_static(
-        kind, lambda member: isinstance(member, property | functools.cached_property)
-    )
-    aliases = {
-        alias: name for name, field in fields.items() for alias in _aliases(field) if alias not in fields
-    }
-    return {name: name for name, _ in properties} | aliases
-
-
-def _aliases(field: Any) -> list[str]:
-    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
-    return [each for each in (field.alias, field.serialization_alias, *choices) if isinstance(each, str)]
-
-
 def cached_names(record: Any) -> frozenset[str]:
     """A record's cached properties, which stand among its fields once they have been read."""
     kind: type = type(record)
@@ -97,7 +74,8 @@ def cached_names(record: Any) -> frozenset[str]:
 @functools.lru_cache(maxsize=1024)
 def _cached_names_of_type(kind: Any) -> frozenset[str]:
     cached = inspect.getmembers_static(kind, lambda member: isinstance(member, functools.cached_property))
-    return frozenset(name for name, _ in cached).difference(getattr(kind, "__pydantic_computed_fields__", ()))
+    declared = [getattr(kind, each, ()) for each in ("__pydantic_fields__", "__dataclass_fields__")]
+    return frozenset(name for name, _ in cached).difference(*declared)
 
 
 class Extra(str):
@@ -116,25 +94,9 @@ def _extra_keys(model: Any) -> dict[str, str]:
     return keys
 
 
-def ambiguous_names(record: Any) -> set[str]:
-    """The attributes of a model for which its dump may give an extra's value, or a root dict's."""
-    if not _is_model(record):
-        return set()
-    kind, names = type(record), other_names(record)
-    extra = record.root if kind.__pydantic_root_model__ else record.__pydantic_extra__
-    if not isinstance(extra, dict):
-        return set()
-    declared = (
-        names.keys()
-        if kind.__pydantic_root_model__
-        else {*kind.__pydantic_fields__, *names, *kind.__class_vars__}
-    )
-    return {names.get(name, name) for name in declared if name in extra}
-
-
 def unset_fields(record: Any) -> set[str]:
     """The fields that a model left at their defaults, which `exclude_unset` leaves out."""
-    return type(record).__pydantic_fields__.keys() - record.model_fields_set if _is_model(record) else set()
+    return type(record).__pydantic_fields__.keys() - record.model_fields_set if is_model(record) else set()
 
 
 def _computed(model: Any) -> dict[str, Any]:
@@ -155,10 +117,13 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
         return SimpleNamespace(**fields)
     clone = copy.copy(record)
     # What was cached from the old fields is worked out again, unless it has been altered itself.
-    stale = {name for name in cached_names(record) & fields.keys() if fields[name] is vars(record).get(name)}
+    kept = getattr(clone, "__dict__", {})
+    stale = {
+        name for name in cached_names(record) & kept.keys() if fields.get(name, kept[name]) is kept[name]
+    }
     for name in stale:
-        vars(clone).pop(name, None)
-    if not _is_model(record):
+        del kept[name]
+    if not is_model(record):
         for name, value in fields.items():
             if name not in stale:
                 object.__setattr__(clone, name, value)

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 import pydantic
 
 from parapet.decorators.guard import Guard
+from parapet.policy.attributes import NO_ONE_FIELD, other_names
 from parapet.policy.vocabulary import BOOL, DATETIME, EACH, NUMBER, RECORD, SET, STRING, Path, Resource
-from parapet.records import other_names_of_type
 
 UNKNOWN, ABSENT, UNFIT = "anything", "absent", "of a type that Cedar cannot represent"
 
@@ -224,8 +224,8 @@ def _of_record(cls: Any) -> Shape:
     else:
         hints, others = _hints(cls), None
         fields = {each.name: _or_none(hints[each.name], each) for each in dataclasses.fields(cls)}
-    for name, attribute in other_names_of_type(cls).items():
-        if name not in fields and not hasattr(pydantic.BaseModel, name):
+    for name, attribute in other_names(cls).items():
+        if attribute != NO_ONE_FIELD and name not in fields and not hasattr(pydantic.BaseModel, name):
             fields[name] = fields[attribute] if attribute in fields else _of_property(cls, attribute)
     return Shape(RECORD, fields, others)
 

@@ -13,7 +13,7 @@ from parapet.errors import GovernanceReviewRequired, Refusal
 from parapet.governor import default, shadows, workers
 from parapet.governor.call import Call
 from parapet.governor.gather import Gatherer
-from parapet.governor.holding import Holder
+from parapet.governor.holding import REJECTED, Holder
 from parapet.governor.outcome import decision_of, event_of, exception_of
 from parapet.governor.passage import Ledger, Passage, is_recorded
 from parapet.governor.storage import Storage
@@ -75,12 +75,24 @@ class Gatekeeper:
         call = call.preview()
         return self._hold_of(call, await self._judge_async(call))
 
-    def raise_any_hold(self, calls: Iterable[Call]) -> None:
-        """For calls that pass together or not at all: queue every review before any approval is spent."""
-        if self.policies and any(rule.is_review for rule in self.policies.rules):
-            previews = (call.preview() for call in calls)
-            if holds := [held for call in previews if (held := self._hold_of(call, self.judge(call)))]:
-                raise holds[0]
+    def check_ahead(self, calls: Iterable[Call]) -> None:
+        """For calls that pass together or not at all: raise if one cannot, before any approval is spent."""
+        if not (self.policies and any(rule.is_review for rule in self.policies.rules)):
+            return
+        waiting = []
+        for preview in map(Call.preview, calls):
+            if (verdict := self.judge(preview, may_hold=False)).effect == "deny":
+                self._conclude(preview, verdict)
+            elif verdict.effect == "review":
+                waiting.append(preview)
+        answers = [(preview, self.judge(preview)) for preview in waiting]
+        holds = [held for answer in answers if (held := self._hold_of(*answer))]
+        for preview, verdict in answers:
+            # A queue that these holds have filled makes room for the rest once they are answered.
+            if verdict.effect == "deny" and (verdict.reason == REJECTED or not holds):
+                self._conclude(preview, verdict)
+        if holds:
+            raise holds[0]
 
     def _hold_of(self, preview: Call, verdict: Verdict) -> GovernanceReviewRequired | None:
         try:

@@ -126,13 +126,13 @@ class Holder:
         return hmac.digest(self._key, text.encode(), "sha256").hex()
 
 
-def outcome(held: Verdict, review: Review) -> Verdict:
-    """What becomes of a held call, given its review."""
+def outcome(held: Verdict, review: Review, *, is_preview: bool) -> Verdict:
+    """What becomes of a held call, given its review. A preview leaves its approval unspent."""
     if review.status == "pending":
         return held
     if review.status == "rejected":
         return Verdict("deny", REJECTED, held.rules)
-    if review.status == "used" and held.if_approved:
+    if review.status == ("approved" if is_preview else "used") and held.if_approved:
         return held.if_approved
     return Verdict.failure("the review's approval was not spent")
 

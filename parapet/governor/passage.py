@@ -145,7 +145,7 @@ class Passage:
             return (None, None), False
         if verdict.effect == "review" and self._request:
             answer = self._ledger.holder.store().submit(self._request, spend=not call.is_preview)
-            verdict = holding.outcome(verdict, answer[0])
+            verdict = holding.outcome(verdict, answer[0], is_preview=call.is_preview)
         return (verdict, answer), verdict.effect == "allow" and not call.is_preview
 
     def _needs(self, verdict: Verdict) -> _Needs:

@@ -42,15 +42,15 @@ class Gate(NamedTuple):
     allow_unread: frozenset[str]
     read_body: Callable[[Any], Prompts]
 
-    def read(self, options: Any, base_url: object) -> Prompts:
+    def read(self, options: Any, client: object) -> Prompts:
         prompts = _requests.read(options, self.read_body)
-        prompts.envelope = functools.partial(_requests.envelope_of, options, base_url, prompts.unread)
+        prompts.envelope = functools.partial(_requests.envelope_of, options, client, prompts.unread)
         return prompts
 
     def check(self, prompts: Prompts) -> None:
         calls = self._calls(prompts)
         if len(calls) > 1:
-            keeper_for(calls[0].session).raise_any_hold(calls)
+            keeper_for(calls[0].session).check_ahead(calls)
         for call in calls:
             keeper_for(call.session).enforce(call)
         _let_through(prompts, calls)
@@ -98,7 +98,6 @@ class Gated:
 
     _parapet_gate: ClassVar[Gate]
     _parapet_bare: ClassVar[type]
-    base_url: Any
 
 
 class SyncGated(Gated):
@@ -110,7 +109,7 @@ class SyncGated(Gated):
         if not _requests.may_hold_prompt(options):
             return send(cast_to, options, **how)
         options = self._parapet_copy(options)
-        gate.check(prompts := gate.read(options, self.base_url))
+        gate.check(prompts := gate.read(options, self))
         prompts.on_sent(response := send(cast_to, options, **how))
         return response
 
@@ -125,10 +124,10 @@ class AsyncGated(Gated):
             return await send(cast_to, options, **how)
         options = await self._parapet_copy(options)
         if options.files or _requests.path_of(options).endswith("/batches"):  # Too much for the event loop.
-            prompts = await workers.gates.run_async(lambda: gate.read(options, self.base_url))
+            prompts = await workers.gates.run_async(lambda: gate.read(options, self))
             await workers.gates.run_async(lambda: gate.check(prompts))
         else:
-            await gate.check_async(prompts := gate.read(options, self.base_url))
+            await gate.check_async(prompts := gate.read(options, self))
         prompts.on_sent(response := await send(cast_to, options, **how))
         return response
 

@@ -61,9 +61,15 @@ def read(options: Any, read_body: Callable[[Any], Prompts]) -> Prompts:
     return Prompts([{}], refusal=Refusal(f"the request cannot be read: {cause}"))
 
 
-def envelope_of(options: Any, base_url: object, unread_kind: str) -> Envelope:
+def envelope_of(options: Any, client: Any, unread_kind: str) -> Envelope:
     """What a request sends that its prompts do not show."""
-    unread, address = [], [options.method, str(base_url), str(options.url), options.params]
+    query = {
+        name: each
+        for name, each in {**client.default_query, **options.params}.items()
+        if not is_sentinel(each)
+    }
+    project = getattr(client, "project_id", None)  # Vertex's client puts it into the path later.
+    unread, address = [], [options.method, str(client.base_url), project, str(options.url), query]
     for field, (name, content, *rest) in _read_files(options):
         digest = hashlib.sha256(content).hexdigest()
         address += [field, name, *rest, digest]

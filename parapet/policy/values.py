@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import numbers
 import operator
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from parapet.errors import Refusal
 from parapet.policy import exact
+from parapet.policy.attributes import Attributes
 from parapet.policy.vocabulary import BOOL, DATETIME, NUMBER, RECORD, SET, STRING
-from parapet.records import ambiguous_names, cached_names, fields_of, is_uuid, other_names
+from parapet.records import fields_of, is_uuid
 
 MAX_VALUE_DEPTH = 10
 """Steps below `context` or `principal`. Cedar recurses over a value on the caller's stack."""
@@ -76,30 +75,8 @@ def _less_common(raw: Any) -> tuple[str, Any]:
         raise Unfit(f"is of type {type(raw).__name__}, which Cedar cannot represent: convert it in a fact")
     if getattr(raw, "__pydantic_root_model__", False) is True:
         kind, root = typed(raw.root)
-        return kind, _Attributes(raw, root) if kind is RECORD else root
-    return RECORD, fields if fields is raw else _Attributes(raw, fields)
-
-
-class _Attributes(dict[Any, Any]):
-    """A record's fields. By name it gives what the tool would read, also for an alias or a property."""
-
-    def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
-        cached = cached_names(record)
-        super().__init__({name: field for name, field in fields.items() if name not in cached})
-        self._record, self._fields, self._ambiguous = record, fields, ambiguous_names(record)
-
-    def get(self, name: Any, default: Any = None, /) -> Any:
-        attribute = other_names(self._record).get(name)
-        if (attribute or name) in self._ambiguous:
-            raise Refusal(f'the field "{name}", which a policy reads, is also given as an extra')
-        # A dataclass's property wins over whatever stands under its name.
-        if not attribute or (name in self and not dataclasses.is_dataclass(self._record)):
-            return self._fields.get(name, default)
-        try:
-            return getattr(self._record, attribute)
-        except Exception as error:  # noqa: BLE001 - its message may quote content
-            cause = f'the property "{name}", which a policy reads, raised {type(error).__name__}'
-        raise Refusal(cause)
+        return kind, Attributes(raw, root) if kind is RECORD else root
+    return RECORD, fields if fields is raw else Attributes(raw, fields)
 
 
 def _in_utc(moment: datetime) -> datetime:

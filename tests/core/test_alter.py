@@ -262,3 +262,38 @@ def test_what_was_cached_from_the_original_is_not_handed_on(govern, base):
     govern(PERMIT + alter("pre"))
     assert governed_model(lambda payment: payment.groups)(payment) == [GONE]
     assert payment.groups == CARD.split()
+
+
+def test_a_computed_or_private_cache_is_worked_out_again(govern):
+    class Computed(pydantic.BaseModel):
+        card: str
+
+        @pydantic.computed_field
+        @functools.cached_property
+        def groups(self) -> list[str]:
+            return self.card.split()
+
+    @dataclasses.dataclass
+    class Private:
+        card: str
+
+        @functools.cached_property
+        def _groups(self):
+            return self.card.split()
+
+    govern(PERMIT + alter("pre"))
+    assert governed_model(lambda payment: payment.model_dump()["groups"])(Computed(card=CARD)) == [GONE]
+    private = Private(CARD)
+    assert private._groups == CARD.split()
+    assert governed_model(lambda payment: payment._groups)(private) == [GONE]
+
+
+def test_a_field_that_overrides_a_cached_property_is_kept(govern):
+    class Base:
+        @functools.cached_property
+        def note(self):
+            return "none"
+
+    payment = dataclasses.make_dataclass("Payment", ["card", "note"], bases=(Base,))(CARD, "mine")
+    govern(PERMIT + alter("pre"))
+    assert governed_model(lambda payment: (payment.card, payment.note))(payment) == (GONE, "mine")

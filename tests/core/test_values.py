@@ -66,6 +66,30 @@ class Prices(pydantic.RootModel[dict[str, int]]):
         return sum(self.root.values())
 
 
+class Net(pydantic.BaseModel):
+    net: int = pydantic.Field(serialization_alias="total")
+
+    @property
+    def total(self):
+        return 2 * self.net
+
+
+class Gross(pydantic.RootModel[Order | Net]):
+    @property
+    def total(self):
+        return max(self.root.total, 2 * self.root.total - 1)
+
+
+@pydantic.dataclasses.dataclass(config=pydantic.ConfigDict(extra="allow"))
+class Renamed:
+    net: int = pydantic.Field(serialization_alias="total")
+
+
+def aliased(**aliases):
+    fields = {name: (int, pydantic.Field(validation_alias=alias)) for name, alias in aliases.items()}
+    return pydantic.create_model("Aliased", **fields)
+
+
 class Nanoseconds(datetime):
     """As pandas' timestamps are, it is a little later than its microseconds say."""
 
@@ -149,8 +173,11 @@ CASES = {
             Line(11, object()),
             Basket(price=6, total=1),
             Prices({"a": 11}),
+            Net(net=6),
+            Renamed(net=11),
+            aliased(net=pydantic.AliasPath("total"))(total=11),
         ],
-        "allow": [Order(total=10), Order(total=1, doubled=50), Prices({"a": 1})],
+        "allow": [Order(total=10), Order(total=1, doubled=50), Prices({"a": 1}), Gross(Order(total=1))],
         "error": [
             {},
             {"total": None},
@@ -161,12 +188,20 @@ CASES = {
             Camel(theTotal=1, total=11),
             Camel(theTotal=1, sum=11),
             Prices({"a": 11, "total": 1}),
+            Gross(Order(total=6)),
+            Gross(Net(net=3)),
+            Renamed(net=1, total=11),
         ],
     },
     "x has isRush || (x has doubled && x.doubled > 10)": {
         "deny": [Order(total=6), Order(total=1, isRush=True), Named(hurry=True)],
         "allow": [Order(total=5)],
-        "error": [Order(total=6, doubled=1), Named(doubled=1)],
+        "error": [
+            Order(total=6, doubled=1),
+            Named(doubled=1),
+            aliased(net=pydantic.AliasPath("isRush", 0))(isRush=[1]),
+            aliased(one=pydantic.AliasChoices("one", "doubled"), two="doubled")(one=11, doubled=1),
+        ],
     },
     'x like "https://a.com/*"': {"deny": [pydantic.HttpUrl("https://A.com")]},
     "x has extra && x.extra": {

@@ -263,6 +263,9 @@ VARIED = {
         **response("Hi")
     ),
     "query": lambda client, word: client.responses.create(**response("Hi"), extra_query={"q": word}),
+    "default query": lambda client, word: client.with_options(
+        default_query={"q": word, "unset": openai.omit}
+    ).responses.create(**response("Hi")),
     "content type": lambda client, word: client.files.create(
         file=("a", b"text", f"text/{word}"), purpose="vision"
     ),
@@ -285,6 +288,20 @@ def test_an_approval_binds_what_the_prompt_does_not_show(govern, wire, what, is_
     assert b"seen" in sent.url.raw_path + sent.read()
 
 
+def test_an_approval_binds_a_vertex_project(govern, wire):
+    governor = govern(HOLD_ALL)
+
+    def send(project):
+        there = {"base_url": NOWHERE, "http_client": wire.http()}
+        client = anthropic.AnthropicVertex(region="eu", project_id=project, access_token="test", **there)
+        governed(client).messages.create(**message("Hi"))
+
+    governor.reviews.approve(denial(send, "staging").review_id, by=Principal("boss"))
+    assert isinstance(denial(send, "live"), GovernanceReviewRequired)
+    send("staging")
+    assert ["/staging/" in each.url.path for each in wire.sent] == [True]
+
+
 def test_a_rejection_binds_a_files_content_and_not_its_name(govern, wire):
     governor = govern(HOLD_ALL)
     upload = functools.partial(wire.client("openai").files.create, purpose="vision")
@@ -294,21 +311,52 @@ def test_a_rejection_binds_a_files_content_and_not_its_name(govern, wire):
         assert isinstance(denial(upload, file=("a", content + b"more")), GovernanceReviewRequired)
 
 
+def batch_sender(client, *texts):
+    if isinstance(client, CLASSES["openai"]):
+        return functools.partial(finish, client.files.create, file=jsonl(*texts), purpose="batch")
+    requests = [{"custom_id": str(n), "params": message(text)} for n, text in enumerate(texts)]
+    return functools.partial(finish, client.messages.batches.create, requests=requests)
+
+
 @pytest.mark.parametrize("sdk", CLASSES)
 def test_a_batch_needs_one_approval_for_each_held_request(govern, wire, sdk, is_async):
     reviews, boss, client = govern(HOLD_ALL).reviews, Principal("boss"), wire.client(sdk, is_async)
-    texts = ("Hi", "Hi", "Bye")
-    if sdk == "openai":
-        send = functools.partial(finish, client.files.create, file=jsonl(*texts), purpose="batch")
-    else:
-        requests = [{"custom_id": str(n), "params": message(text)} for n, text in enumerate(texts)]
-        send = functools.partial(finish, client.messages.batches.create, requests=requests)
+    send = batch_sender(client, "Hi", "Hi", "Bye")
     for waiting in (3, 2, 1):
         held = denial(send)
         assert (len(reviews.pending(by=boss)), wire.sent) == (waiting, [])
         reviews.approve(held.review_id, by=boss)
     send()
     denial(send)
+    assert len(wire.sent) == 1
+
+
+@pytest.mark.parametrize("texts", [("Hi", CARD), (CARD, "Hi")])
+def test_a_batch_with_a_denied_request_asks_nobody(govern, wire, texts, is_async):
+    reviews = govern(HOLD_ALL + NO_CARDS).reviews
+    assert denial(batch_sender(wire.client("anthropic", is_async), *texts)).decision.effect == "deny"
+    assert (reviews.pending(by=Principal("boss")), wire.sent) == ([], [])
+
+
+def test_a_batch_with_a_rejected_request_spends_no_approval(govern, wire):
+    reviews, boss = govern(HOLD_ALL).reviews, Principal("boss")
+    send = batch_sender(wire.client("anthropic"), "Hi", "Bye")
+    reviews.approve(first := denial(send).review_id, by=boss)
+    reviews.reject(denial(send).review_id, by=boss)
+    assert "rejected" in denial(send).decision.reason
+    assert (reviews.get(first, by=boss).status, wire.sent) == ("approved", [])
+
+
+def test_a_batch_that_overfills_the_queue_passes_in_rounds(govern, wire):
+    reviews, boss = govern(HOLD_ALL, max_pending_reviews=1).reviews, Principal("boss")
+    client = wire.client("anthropic")
+    send = batch_sender(client, "Hi", "Bye")
+    reviews.approve(denial(send).review_id, by=boss)
+    in_the_way = denial(client.messages.create, **message("Other")).review_id
+    assert denial(send).decision.effect == "deny"
+    reviews.reject(in_the_way, by=boss)
+    reviews.approve(denial(send).review_id, by=boss)
+    send()
     assert len(wire.sent) == 1
 
 
