@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -99,8 +99,26 @@ def unset_fields(record: Any) -> set[str]:
     return type(record).__pydantic_fields__.keys() - record.model_fields_set if is_model(record) else set()
 
 
+def computed_names(record: Any) -> Collection[str]:
+    return getattr(type(record), "__pydantic_computed_fields__", ())
+
+
 def _computed(model: Any) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in type(model).__pydantic_computed_fields__}
+    return {name: getattr(model, name) for name in computed_names(model)}
+
+
+def _stale_names(record: Any, fields: Mapping[Any, Any]) -> set[str]:
+    """What `record` cached from its old fields. A value that has been altered itself is not stale."""
+    kept = getattr(record, "__dict__", {})
+    stale = {
+        name for name in cached_names(record) & kept.keys() if fields.get(name, kept[name]) is kept[name]
+    }
+    # A computed field that comes out differently each time, such as an id, must keep its value.
+    return stale - {
+        name
+        for name in stale.intersection(computed_names(record))
+        if getattr(type(record), name).func(record) != kept[name]
+    }
 
 
 def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
@@ -115,14 +133,9 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
         return fields if isinstance(record, Mapping) else Row(fields)
     if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
         return SimpleNamespace(**fields)
-    clone = copy.copy(record)
-    # What was cached from the old fields is worked out again, unless it has been altered itself.
-    kept = getattr(clone, "__dict__", {})
-    stale = {
-        name for name in cached_names(record) & kept.keys() if fields.get(name, kept[name]) is kept[name]
-    }
+    clone, stale = copy.copy(record), _stale_names(record, fields)
     for name in stale:
-        del kept[name]
+        vars(clone).pop(name, None)
     if not is_model(record):
         for name, value in fields.items():
             if name not in stale:
@@ -133,9 +146,13 @@ def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
     for name, key in _extra_keys(record).items():
         clone.__pydantic_extra__[name] = fields[key]
     before = _computed(record)
-    if any(value == before[name] != fields[name] for name, value in _computed(clone).items()):
-        raise Refusal(f"a computed field of {type(record).__name__} cannot be altered")
-    return clone
+    try:
+        if not any(value == before[name] != fields[name] for name, value in _computed(clone).items()):
+            return clone
+        fault = "cannot be altered"
+    except Exception as error:  # noqa: BLE001 - its message may quote content
+        fault = f"raised {type(error).__name__} on the altered text"
+    raise Refusal(f"a computed field of {type(record).__name__} {fault}")
 
 
 def is_uuid(value: object) -> bool:

@@ -80,8 +80,10 @@ class Gatekeeper:
         if not (self.policies and any(rule.is_review for rule in self.policies.rules)):
             return
         waiting = []
-        for preview in map(Call.preview, calls):
-            if (verdict := self.judge(preview, may_hold=False)).effect == "deny":
+        for position, preview in enumerate(map(Call.preview, calls)):
+            verdict = self.judge(preview, may_hold=False)
+            may_change = position and preview.plan and "session" in preview.plan.keys  # By the calls before.
+            if verdict.effect == "deny" and not may_change:
                 self._conclude(preview, verdict)
             elif verdict.effect == "review":
                 waiting.append(preview)

@@ -69,7 +69,10 @@ def envelope_of(options: Any, client: Any, unread_kind: str) -> Envelope:
         if not is_sentinel(each)
     }
     project = getattr(client, "project_id", None)  # Vertex's client puts it into the path later.
-    unread, address = [], [options.method, str(client.base_url), project, str(options.url), query]
+    unread, address = (
+        [],
+        [options.method, str(client.base_url), project, str(options.url), client.qs.stringify(query)],
+    )
     for field, (name, content, *rest) in _read_files(options):
         digest = hashlib.sha256(content).hexdigest()
         address += [field, name, *rest, digest]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.records import cached_names, is_model
+from parapet.records import cached_names, computed_names, is_model
 
 NO_ONE_FIELD = ""
 """What an alias stands for if several fields share it, or if it only starts an `AliasPath`."""
@@ -22,17 +22,20 @@ class Attributes(dict[Any, Any]):
         self._record, self._fields = record, fields
         self._names = {} if isinstance(record, Sequence) else other_names(kind)
         self._is_root = is_model(record) and record.__pydantic_root_model__
-        unread = () if self._is_root else cached_names(record).difference(_computed_names(kind))
+        unread = () if self._is_root else cached_names(record).difference(computed_names(record))
         super().__init__({name: field for name, field in fields.items() if name not in unread})
         self._doubled = _doubled_by_extras(record, fields, self._names)
 
     def get(self, name: Any, default: Any = None, /) -> Any:
         attribute = self._names.get(name)
+        # What is stored wins over an alias, but not over a dataclass's property.
+        if name in self and not self._is_root and (attribute != name or is_model(self._record)):
+            attribute = None
         if attribute == NO_ONE_FIELD:
             raise Refusal(f'the alias "{name}", which a policy reads, stands for no one field: use its name')
         if (attribute or name) in self._doubled:
             raise Refusal(f'the field "{name}", which a policy reads, is also given as an extra')
-        if attribute is None or (name in self and not self._is_root and is_model(self._record)):
+        if attribute is None:
             return self._fields.get(name, default)
         within = self._fields.get(name) if self._is_root else None
         is_within = within is not None or (self._is_root and name in self)
@@ -49,30 +52,36 @@ class Attributes(dict[Any, Any]):
 @functools.lru_cache(maxsize=1024)
 def other_names(kind: Any) -> dict[str, str]:
     """The aliases and properties of a class, each with its attribute. No alias hides an attribute."""
+    properties = inspect.getmembers_static(
+        kind, lambda member: isinstance(member, property | functools.cached_property)
+    )
+    aliases = {alias: NO_ONE_FIELD if rest else name for alias, (name, *rest) in _aliases(kind).items()}
+    return aliases | {name: name for name, _ in properties}
+
+
+@functools.lru_cache(maxsize=1024)
+def _aliases(kind: Any) -> dict[str, set[str]]:
+    """Each alias of a pydantic class, with the fields that have it."""
+    aliases: dict[str, set[str]] = {}
     fields = getattr(kind, "__pydantic_fields__", {})
-    aliases: dict[str, str] = {}
     for name, field in fields.items():
         choices = getattr(field.validation_alias, "choices", [field.validation_alias])
         for alias in filter(None, (field.alias, field.serialization_alias, *choices)):
             first, *rest = getattr(alias, "path", [alias])
-            if first not in fields:
-                aliases[first] = name if not rest and aliases.get(first, name) == name else NO_ONE_FIELD
-    properties = inspect.getmembers_static(
-        kind, lambda member: isinstance(member, property | functools.cached_property)
-    )
-    return aliases | {name: name for name, _ in properties}
-
-
-def _computed_names(kind: type) -> Any:
-    return getattr(kind, "__pydantic_computed_fields__", ())
+            aliases.setdefault(first, set()).add(NO_ONE_FIELD if rest else name)
+    decorators = getattr(kind, "__pydantic_decorators__", None)
+    for name, computed in decorators.computed_fields.items() if decorators else ():
+        aliases.setdefault(computed.info.alias or name, set()).add(name)
+    return {alias: names for alias, names in aliases.items() if alias not in fields}
 
 
 def _doubled_by_extras(record: Any, fields: Mapping[Any, Any], names: Mapping[str, str]) -> set[str]:
-    """The attributes of a record for which its dump may give an extra's value."""
-    if not is_model(record):  # A pydantic dataclass keeps its extras among its fields.
-        return {attribute for name, attribute in names.items() if name != attribute and name in fields}
-    if not (extra := record.__pydantic_extra__):
+    """The names that a record's dump may fill with an extra's value."""
+    kind: Any = type(record)
+    if is_model(record) and (extra := record.__pydantic_extra__):
+        doubled = {*kind.__pydantic_fields__, *names, *kind.__class_vars__}.intersection(extra)
+    elif getattr(kind, "__pydantic_config__", {}).get("extra") == "allow":
+        doubled = _aliases(kind).keys() & fields.keys()  # A dataclass keeps its extras among its fields.
+    else:
         return set()
-    kind = type(record)
-    declared = {*kind.__pydantic_fields__, *names, *kind.__class_vars__}
-    return {names.get(name, name) for name in declared if name in extra}
+    return doubled.union(*(_aliases(kind).get(name, ()) for name in doubled))

@@ -297,3 +297,30 @@ def test_a_field_that_overrides_a_cached_property_is_kept(govern):
     payment = dataclasses.make_dataclass("Payment", ["card", "note"], bases=(Base,))(CARD, "mine")
     govern(PERMIT + alter("pre"))
     assert governed_model(lambda payment: (payment.card, payment.note))(payment) == (GONE, "mine")
+
+
+def test_a_computed_id_survives_an_alter(govern):
+    class Payment(pydantic.BaseModel):
+        card: str
+
+        @pydantic.computed_field
+        @functools.cached_property
+        def id(self) -> int:
+            return next(ids)
+
+    ids = iter(range(100))
+    govern(PERMIT + alter("pre"))
+    assert governed_model(lambda payment: payment.model_dump())(Payment(card=CARD)) == {"card": GONE, "id": 0}
+
+
+def test_a_computed_field_that_fails_on_altered_text_is_blamed(govern):
+    class Payment(pydantic.BaseModel):
+        card: str
+
+        @pydantic.computed_field
+        def last(self) -> str:
+            return self.card.split()[3]
+
+    govern(PERMIT + alter("pre"))
+    reason = denial(governed_model(lambda payment: payment), Payment(card=CARD)).decision.reason
+    assert "a computed field of Payment raised IndexError" in reason

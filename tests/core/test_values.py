@@ -85,6 +85,36 @@ class Renamed:
     net: int = pydantic.Field(serialization_alias="total")
 
 
+class Summed(pydantic.BaseModel, alias_generator=lambda name: name.removeprefix("the_")):
+    net: int
+
+    @pydantic.computed_field
+    def the_total(self) -> int:
+        return 2 * self.net
+
+
+@pydantic.dataclasses.dataclass
+class SummedLine:
+    net: int
+
+    @pydantic.computed_field(alias="total")
+    def gross(self) -> int:
+        return 2 * self.net
+
+
+@pydantic.dataclasses.dataclass
+class Parsed:
+    text: str = pydantic.Field(alias="total")
+
+    def __post_init__(self):
+        self.total = int(self.text)
+
+
+class Shared(pydantic.BaseModel, extra="allow"):
+    total: int = pydantic.Field(serialization_alias="sum")
+    other: int = pydantic.Field(0, serialization_alias="sum")
+
+
 def aliased(**aliases):
     fields = {name: (int, pydantic.Field(validation_alias=alias)) for name, alias in aliases.items()}
     return pydantic.create_model("Aliased", **fields)
@@ -174,6 +204,9 @@ CASES = {
             Basket(price=6, total=1),
             Prices({"a": 11}),
             Net(net=6),
+            Summed(net=6),
+            SummedLine(6),
+            Parsed(total="11"),
             Renamed(net=11),
             aliased(net=pydantic.AliasPath("total"))(total=11),
         ],
@@ -190,6 +223,7 @@ CASES = {
             Prices({"a": 11, "total": 1}),
             Gross(Order(total=6)),
             Gross(Net(net=3)),
+            Shared(total=1, sum=11),
             Renamed(net=1, total=11),
         ],
     },

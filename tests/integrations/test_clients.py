@@ -264,7 +264,7 @@ VARIED = {
     ),
     "query": lambda client, word: client.responses.create(**response("Hi"), extra_query={"q": word}),
     "default query": lambda client, word: client.with_options(
-        default_query={"q": word, "unset": openai.omit}
+        default_query={"q": httpx2.URL(word), "unset": openai.omit}
     ).responses.create(**response("Hi")),
     "content type": lambda client, word: client.files.create(
         file=("a", b"text", f"text/{word}"), purpose="vision"
@@ -336,6 +336,20 @@ def test_a_batch_with_a_denied_request_asks_nobody(govern, wire, texts, is_async
     reviews = govern(HOLD_ALL + NO_CARDS).reviews
     assert denial(batch_sender(wire.client("anthropic", is_async), *texts)).decision.effect == "deny"
     assert (reviews.pending(by=Principal("boss")), wire.sent) == ([], [])
+
+
+def test_a_request_in_a_batch_sees_the_history_of_those_before_it(govern, wire):
+    govern(
+        PERMIT
+        + '@action("review") forbid (principal, action, resource == Tool::"refund");'
+        + 'forbid (principal, action == Action::"model_call", resource)'
+        + 'when { context.pii.contains("credit_card") && context.session.model_calls == 0 };'
+    )
+    client = wire.client("anthropic")
+    with governance("bob", session=True):
+        denial(batch_sender(client, CARD, "Hi"))
+        batch_sender(client, "Hi", CARD)()
+    assert len(wire.sent) == 1
 
 
 def test_a_batch_with_a_rejected_request_spends_no_approval(govern, wire):
