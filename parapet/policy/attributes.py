@@ -19,7 +19,7 @@ class Attributes(dict[Any, Any]):
 
     def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
         kind: type = type(record)
-        self._record, self._fields = record, fields
+        self._record, self._fields, self._aliases = record, fields, _aliases(kind)
         self._names = {} if isinstance(record, Sequence) else other_names(kind)
         self._is_root = is_model(record) and record.__pydantic_root_model__
         unread = () if self._is_root else cached_names(record).difference(computed_names(record))
@@ -38,12 +38,13 @@ class Attributes(dict[Any, Any]):
         if attribute is None:
             return self._fields.get(name, default)
         within = self._fields.get(name) if self._is_root else None
-        is_within = within is not None or (self._is_root and name in self)
+        rivals = [within] if within is not None or (self._is_root and name in self) else []
         try:
             value = getattr(self._record, attribute)
-            if not is_within or value == within:
+            aliased = self._aliases.get(name, set()) - {attribute, NO_ONE_FIELD}
+            if all(value == rival for rival in (*rivals, *(getattr(self._record, each) for each in aliased))):
                 return value
-            fault = "differs from the root's value of that name"
+            fault = "differs from the field or root entry that also has that name"
         except Exception as error:  # noqa: BLE001 - its message may quote content
             fault = f"raised {type(error).__name__}"
         raise Refusal(f'the property "{name}", which a policy reads, {fault}')
