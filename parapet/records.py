@@ -85,7 +85,7 @@ class Extra(str):
 def _extra_keys(model: Any) -> dict[str, str]:
     """The key of each of a model's extras. One with a field's name must not hide that field."""
     extra = model.__pydantic_extra__ or {}
-    taken = {*vars(model), *type(model).__pydantic_computed_fields__, *(model.__pydantic_private__ or ())}
+    taken = {*vars(model), *computed_names(model), *(model.__pydantic_private__ or ())}
     keys = {name: name for name in extra}
     for name in sorted(taken.intersection(extra)):
         while keys[name] in taken or keys[name] in extra:

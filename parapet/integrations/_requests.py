@@ -63,16 +63,9 @@ def read(options: Any, read_body: Callable[[Any], Prompts]) -> Prompts:
 
 def envelope_of(options: Any, client: Any, unread_kind: str) -> Envelope:
     """What a request sends that its prompts do not show."""
-    query = {
-        name: each
-        for name, each in {**client.default_query, **options.params}.items()
-        if not is_sentinel(each)
-    }
+    query = client.qs.stringify(_merged(client.default_query, options.params))
     project = getattr(client, "project_id", None)  # Vertex's client puts it into the path later.
-    unread, address = (
-        [],
-        [options.method, str(client.base_url), project, str(options.url), client.qs.stringify(query)],
-    )
+    unread, address = [], [options.method, str(client.base_url), project, str(options.url), query]
     for field, (name, content, *rest) in _read_files(options):
         digest = hashlib.sha256(content).hexdigest()
         address += [field, name, *rest, digest]
@@ -88,9 +81,13 @@ def envelope_of(options: Any, client: Any, unread_kind: str) -> Envelope:
 def _merge_extra_body(options: Any) -> None:
     """`extra_body` can replace any field, so what is judged is the merged body."""
     if options.extra_json is not None and options.content is None:
-        merged = {**(options.json_data or {}), **options.extra_json}
-        options.json_data = {key: value for key, value in merged.items() if not is_sentinel(value)}
+        options.json_data = _merged(options.json_data or {}, options.extra_json)
         options.extra_json = None
+
+
+def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """As the SDKs merge: a sentinel, such as `omit`, removes its key."""
+    return {key: value for key, value in {**base, **overrides}.items() if not is_sentinel(value)}
 
 
 def whole_request(options: Any) -> Prompts:

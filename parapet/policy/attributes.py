@@ -15,39 +15,58 @@ NO_ONE_FIELD = ""
 
 
 class Attributes(dict[Any, Any]):
-    """A record's fields, or its root's. `get` also finds an alias or a property."""
+    """A record's fields. `get` also finds an alias or a property."""
 
     def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
         kind: type = type(record)
-        self._record, self._fields, self._aliases = record, fields, _aliases(kind)
-        self._names = {} if isinstance(record, Sequence) else other_names(kind)
-        self._is_root = is_model(record) and record.__pydantic_root_model__
-        unread = () if self._is_root else cached_names(record).difference(computed_names(record))
+        unread = cached_names(record).difference(computed_names(record))
         super().__init__({name: field for name, field in fields.items() if name not in unread})
+        self._record, self._fields = record, fields
+        self._names = {} if isinstance(record, Sequence) else other_names(kind)
         self._doubled = _doubled_by_extras(record, fields, self._names)
 
     def get(self, name: Any, default: Any = None, /) -> Any:
         attribute = self._names.get(name)
         # What is stored wins over an alias, but not over a dataclass's property.
-        if name in self and not self._is_root and (attribute != name or is_model(self._record)):
+        if name in self and (attribute != name or is_model(self._record)):
             attribute = None
-        if attribute == NO_ONE_FIELD:
-            raise Refusal(f'the alias "{name}", which a policy reads, stands for no one field: use its name')
         if (attribute or name) in self._doubled:
             raise Refusal(f'the field "{name}", which a policy reads, is also given as an extra')
         if attribute is None:
             return self._fields.get(name, default)
-        within = self._fields.get(name) if self._is_root else None
-        rivals = [within] if within is not None or (self._is_root and name in self) else []
-        try:
-            value = getattr(self._record, attribute)
-            aliased = self._aliases.get(name, set()) - {attribute, NO_ONE_FIELD}
-            if all(value == rival for rival in (*rivals, *(getattr(self._record, each) for each in aliased))):
-                return value
-            fault = "differs from the field or root entry that also has that name"
-        except Exception as error:  # noqa: BLE001 - its message may quote content
-            fault = f"raised {type(error).__name__}"
-        raise Refusal(f'the property "{name}", which a policy reads, {fault}')
+        return _read(self._record, name, attribute)
+
+
+class RootAttributes(dict[Any, Any]):
+    """The fields of a root model's root. `get` also finds the model's own properties."""
+
+    def __init__(self, model: Any, root: Mapping[Any, Any]) -> None:
+        kind: type = type(model)
+        super().__init__(root.items())
+        self._model, self._root, self._names = model, root, other_names(kind)
+
+    def get(self, name: Any, default: Any = None, /) -> Any:
+        if name not in self._names:
+            return self._root.get(name, default)
+        within = self._root.get(name)
+        rivals = [within] if within is not None or name in self else []
+        return _read(self._model, name, self._names[name], rivals)
+
+
+def _read(record: Any, name: str, attribute: str, rivals: Sequence[Any] = ()) -> Any:
+    """The attribute that `name` stands for. It must equal `rivals`, and each field with that alias."""
+    if attribute == NO_ONE_FIELD:
+        raise Refusal(f'the alias "{name}", which a policy reads, stands for no one field: use its name')
+    kind: type = type(record)
+    aliased = _aliases(kind).get(name, set()) - {attribute, NO_ONE_FIELD}
+    try:
+        value = getattr(record, attribute)
+        if all(value == rival for rival in (*rivals, *(getattr(record, each) for each in aliased))):
+            return value
+        fault = "differs from the field or root entry that also has that name"
+    except Exception as error:  # noqa: BLE001 - its message may quote content
+        fault = f"raised {type(error).__name__}"
+    raise Refusal(f'the property "{name}", which a policy reads, {fault}')
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 from parapet.policy import exact
-from parapet.policy.attributes import Attributes
+from parapet.policy.attributes import Attributes, RootAttributes
 from parapet.policy.vocabulary import BOOL, DATETIME, NUMBER, RECORD, SET, STRING
 from parapet.records import fields_of, is_uuid
 
@@ -75,7 +75,7 @@ def _less_common(raw: Any) -> tuple[str, Any]:
         raise Unfit(f"is of type {type(raw).__name__}, which Cedar cannot represent: convert it in a fact")
     if getattr(raw, "__pydantic_root_model__", False) is True:
         kind, root = typed(raw.root)
-        return kind, Attributes(raw, root) if kind is RECORD else root
+        return kind, RootAttributes(raw, root) if kind is RECORD else root
     return RECORD, fields if fields is raw else Attributes(raw, fields)
 
 
