@@ -14,6 +14,7 @@ from parapet.policy.folder import CHECKS, ENTITIES, Files, digest_of, is_policy_
 from parapet.policy.lint import Known, lint
 from parapet.policy.planner import Planner
 from parapet.policy.rule import Rule
+from parapet.policy.sharing import SharedParts
 from parapet.policy.stack import on_big_stack
 from parapet.policy.syntax import parse_file
 from parapet.policy.vocabulary import RECORDED_KEYS, SCANNER_KEYS, SCORER_KEYS, Path
@@ -128,11 +129,11 @@ def _scanners(checks: Checks, backends: Backends, files: Files) -> Scanners:
 
 
 def _parse(files: Files, entities: Entities, problems: list[Problem]) -> Iterator[Rule]:
-    position = 0
+    position, shared = 0, SharedParts(entities)
     for file in sorted(filter(is_policy_file, files)):
         for statement, policy in parse_file(file, files[file], problems):
             ref = PolicyRef(f"policy{position}", policy.annotations.get("id"), file, statement.line)
-            yield Rule(policy, ref, statement.text, entities)
+            yield Rule(*shared.analysed(policy), ref, statement.text, entities)
             position += 1
 
 

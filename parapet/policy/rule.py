@@ -21,7 +21,9 @@ _APPROVE_ACTION = ("Action", "approve")
 
 
 class Rule:
-    def __init__(self, policy: pst.Template, ref: PolicyRef, text: str, entities: Entities) -> None:
+    def __init__(
+        self, policy: pst.Template, uses: Uses, ref: PolicyRef, text: str, entities: Entities
+    ) -> None:
         self.policy, self.ref, self.text, self._entities = policy, ref, text, entities
         self.position = int(ref.id.removeprefix("policy"))
         self.annotations = annotations = policy.annotations
@@ -36,7 +38,7 @@ class Rule:
         self.principal, self.resource = _named_by(policy.principal), _named_by(policy.resource)
         """The entities that the scope names, if any."""
         self.actions = _actions(policy.action)
-        self.uses = analyse(policy, entities, Place())
+        self.uses = uses
         """Every use, wherever it is reached."""
         self.entities = {
             *self.uses.entities,

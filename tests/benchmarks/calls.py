@@ -12,7 +12,6 @@ import itertools
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -31,6 +30,7 @@ from parapet import (
     governed_model,
     governed_tool,
 )
+from tests.benchmarks.start_up import tables
 
 ROUNDS, ROUND_SECONDS = 10, 0.05
 NULL = open(os.devnull, "w", buffering=1)  # noqa: SIM115 - open for the whole run
@@ -170,13 +170,19 @@ def own_rows():
 
     for count, governor in governors.items():
         yield f"`@governed_tool`, {count:,} policies", within(governor), call
-    yield (
-        "`@governed_tool`, logging through structlog",
-        lambda: json_structlog(within(ten)()),
-        call,
-    )
+    for count in (10, 10_000):
+        yield (
+            f"`@governed_tool`, through structlog, {count:,} policies",
+            lambda count=count: json_structlog(within(governors[count])()),
+            call,
+        )
     yield "`@governed_tool`, a fractional amount", within(ten), lambda n: refund(f"A{n}", 1.01 + n / 100)
     yield "`@governed_tool`, async", within(ten), lambda n: awaited(refund_async(**arguments(n)))
+    yield (
+        "`@governed_tool`, async, through structlog",
+        lambda: json_structlog(within(ten)()),
+        lambda n: awaited(refund_async(**arguments(n))),
+    )
     yield "`@governed_tool`, denied", within(ten), denied
     yield (
         "`@governed_tool`, 1 MB that nothing reads",
@@ -317,15 +323,15 @@ def measure(rows):
 
 
 def start_up():
-    def importing(statement):
-        code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-        seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
-        return f"`{statement}`: {statistics.median(seconds) * 1000:.0f} ms."
+    lines = cedar(10_000).splitlines(keepends=True)
+    unlike = (line.replace(" };", f" && context.args.amount != -{n} }};") for n, line in enumerate(lines))
+    folders = {"Nine conditions, repeated": "".join(lines), "No two conditions alike": "".join(unlike)}
 
-    path, start = folder(cedar(10_000)), time.perf_counter()
-    Governor.from_policy_dir(path)
-    loading = f"Loading 10,000 policies: {time.perf_counter() - start:.1f} s."
-    return " ".join([importing("import parapet"), importing("from parapet import *"), loading])
+    def call(governor, n):
+        governor.authorize_tool("refund", arguments(n), principal=ALICE)
+
+    with contextlib.redirect_stderr(NULL):
+        return "\n".join(tables({name: folder(text) for name, text in folders.items()}, call))
 
 
 def main():
