@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import inspect
+import json
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
-
-from parapet.errors import Refusal
 
 
 def is_model(value: object) -> bool:
@@ -49,13 +47,18 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a mapping, pydantic model, dataclass, namespace or database row; else None."""
     if isinstance(value, Mapping):
         return value
+    kind: type = type(value)
     if is_model(value):
         extra = value.__pydantic_extra__
-        extras = {key: extra[name] for name, key in _extra_keys(value).items()} if extra else {}
-        return {**vars(value), **extras, **_computed(value)}
+        extras = {key: extra[name] for name, key in extra_keys(value).items()} if extra else {}
+        stored = vars(value)
+        if cached := cached_properties(kind):
+            stored = {name: field for name, field in stored.items() if name[:1] != "_" or name not in cached}
+        return {**stored, **extras, **computed_values(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        declared = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         added = {name: field for name, field in getattr(value, "__dict__", {}).items() if name[:1] != "_"}
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)} | added
+        return declared | added | computed_values(value)
     if isinstance(value, SimpleNamespace):
         return vars(value)
     if isinstance(value, Sequence) and (hasattr(value, "_mapping") or hasattr(value, "keys")):
@@ -65,27 +68,54 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def cached_names(record: Any) -> frozenset[str]:
-    """A record's cached properties, which stand among its fields once they have been read."""
-    kind: type = type(record)
-    return _cached_names_of_type(kind)
+def members(kind: type) -> dict[str, Any]:
+    """A class's attributes. On a plain dataclass, pydantic leaves its wrapper around a computed field."""
+    return {
+        name: member.wrapped if _is_wrapper(member) else member
+        for name, member in inspect.getmembers_static(kind)
+    }
+
+
+def _is_wrapper(member: object) -> bool:
+    return type(member).__name__ == "PydanticDescriptorProxy"
 
 
 @functools.lru_cache(maxsize=1024)
-def _cached_names_of_type(kind: Any) -> frozenset[str]:
-    cached = inspect.getmembers_static(kind, lambda member: isinstance(member, functools.cached_property))
-    declared = [getattr(kind, each, ()) for each in ("__pydantic_fields__", "__dataclass_fields__")]
-    return frozenset(name for name, _ in cached).difference(*declared)
+def cached_properties(kind: Any) -> Mapping[str, functools.cached_property[Any]]:
+    """These stand among a record's fields once they have been read."""
+    declared = {*getattr(kind, "__pydantic_fields__", ()), *getattr(kind, "__dataclass_fields__", ())}
+    return {
+        name: member
+        for name, member in members(kind).items()
+        if isinstance(member, functools.cached_property) and name not in declared
+    }
+
+
+@functools.lru_cache(maxsize=1024)
+def computed_fields(kind: Any) -> Mapping[str, Any]:
+    """Pydantic's description of each `@computed_field` of a model or dataclass."""
+    decorators = getattr(kind, "__pydantic_decorators__", None)
+    found = {name: each.info for name, each in decorators.computed_fields.items()} if decorators else {}
+    for name, wrapper in inspect.getmembers_static(kind, _is_wrapper):
+        if hasattr(wrapper.decorator_info, "wrapped_property"):
+            found[name] = wrapper.decorator_info
+    return found
+
+
+def computed_values(record: Any) -> dict[str, Any]:
+    kind: type = type(record)
+    return {name: getattr(record, name) for name in computed_fields(kind)}
 
 
 class Extra(str):
     """The key of an extra that had to be renamed. Its type tells it from a key that was written so."""
 
 
-def _extra_keys(model: Any) -> dict[str, str]:
+def extra_keys(model: Any) -> dict[str, str]:
     """The key of each of a model's extras. One with a field's name must not hide that field."""
     extra = model.__pydantic_extra__ or {}
-    taken = {*vars(model), *computed_names(model), *(model.__pydantic_private__ or ())}
+    kind: type = type(model)
+    taken = {*vars(model), *computed_fields(kind), *(model.__pydantic_private__ or ())}
     keys = {name: name for name in extra}
     for name in sorted(taken.intersection(extra)):
         while keys[name] in taken or keys[name] in extra:
@@ -99,60 +129,18 @@ def unset_fields(record: Any) -> set[str]:
     return type(record).__pydantic_fields__.keys() - record.model_fields_set if is_model(record) else set()
 
 
-def computed_names(record: Any) -> Collection[str]:
-    return getattr(type(record), "__pydantic_computed_fields__", ())
-
-
-def _computed(model: Any) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in computed_names(model)}
-
-
-def _stale_names(record: Any, fields: Mapping[Any, Any]) -> set[str]:
-    """What `record` cached from its old fields. A value that has been altered itself is not stale."""
-    kept = getattr(record, "__dict__", {})
-    stale = {
-        name for name in cached_names(record) & kept.keys() if fields.get(name, kept[name]) is kept[name]
-    }
-    # A computed field that comes out differently each time, such as an id, must keep its value.
-    return stale - {
-        name
-        for name in stale.intersection(computed_names(record))
-        if getattr(type(record), name).func(record) != kept[name]
-    }
-
-
-def with_fields(record: Any, fields: dict[Any, Any]) -> Any:
-    """A copy of `record`, of its type where that can be built, that holds `fields`."""
-    if isinstance(record, dict):
-        clone = copy.copy(record)
-        clone.clear()
-        for name, value in fields.items():
-            clone[name] = value
-        return clone
-    if isinstance(record, Mapping | Sequence):
-        return fields if isinstance(record, Mapping) else Row(fields)
-    if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
-        return SimpleNamespace(**fields)
-    clone, stale = copy.copy(record), _stale_names(record, fields)
-    for name in stale:
-        vars(clone).pop(name, None)
-    if not is_model(record):
-        for name, value in fields.items():
-            if name not in stale:
-                object.__setattr__(clone, name, value)
-        return clone
-    # Written in place, so that the model's idea of which fields were set stays as it was.
-    vars(clone).update({name: fields[name] for name in vars(clone)})
-    for name, key in _extra_keys(record).items():
-        clone.__pydantic_extra__[name] = fields[key]
-    before = _computed(record)
-    try:
-        if not any(value == before[name] != fields[name] for name, value in _computed(clone).items()):
-            return clone
-        fault = "cannot be altered"
-    except Exception as error:  # noqa: BLE001 - its message may quote content
-        fault = f"raised {type(error).__name__} on the altered text"
-    raise Refusal(f"a computed field of {type(record).__name__} {fault}")
+def revealed_secrets(record: Any, fields: Mapping[Any, Any]) -> Iterator[tuple[str, str]]:
+    """The name and text of each `SecretStr` field that a serializer writes out in place of its stars."""
+    types = sys.modules.get("pydantic.types")
+    if not types or not (serializer := getattr(type(record), "__pydantic_serializer__", None)):
+        return
+    for name, field in fields.items():
+        if isinstance(field, types.SecretStr):
+            # Dumping other fields could use up an iterator, but a model serializer may need them all.
+            only = None if record.__pydantic_decorators__.model_serializers else {name}
+            dumps = [serializer.to_python(record, mode=mode, include=only) for mode in ("python", "json")]
+            if json.dumps(text := field.get_secret_value())[1:-1] in json.dumps(dumps, default=repr):
+                yield name, text
 
 
 def is_uuid(value: object) -> bool:

@@ -13,6 +13,7 @@ from parapet.payload import frames, messages
 from parapet.payload.streams import Held
 from parapet.payload.text import Channels, Joined, Text
 from parapet.payload.walk import PLAIN, Steps, Walk, label_of
+from parapet.records import computed_values
 from parapet.scanners import Scanners
 
 _PATTERNS = frozenset({"patterns"})
@@ -131,6 +132,11 @@ class Redact(Alter):
     def key(self, name: str) -> str:
         return self.change(name, "")
 
+    def copied(self, record: Any, steps: Steps) -> None:
+        # A computed field can put a finding together again from parts that are harmless alone.
+        if (computed := computed_values(record)) and self.over(computed, steps) is not computed:
+            raise Refusal(f"a computed field of {type(record).__name__} cannot be altered")
+
 
 class _Respread(Channels):
     """Changes each running text of a stream as a whole, and deals it out over the same items."""
@@ -165,6 +171,9 @@ class _Respread(Channels):
 
     def key(self, name: str) -> str:
         return self._alter.key(name)
+
+    def copied(self, record: Any, steps: Steps) -> None:
+        self._alter.copied(record, steps)
 
 
 class _WithoutLogprobs(Walk):

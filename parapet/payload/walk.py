@@ -14,8 +14,9 @@ from typing import Any
 
 from parapet.errors import Refusal
 from parapet.payload import frames, messages
+from parapet.payload.copies import changed_copy
 from parapet.payload.streams import Replay, drain, is_stream
-from parapet.records import fields_of, is_uuid, with_fields
+from parapet.records import fields_of, is_uuid, revealed_secrets
 
 MAX_DEPTH = 100
 MAX_PARTS = 2_000_000
@@ -96,6 +97,9 @@ class Walk:
         """The fields of a message that are left to visit. Settling the simple ones here is quicker."""
         return fields.items()
 
+    def copied(self, record: Any, steps: Steps) -> None:
+        """Visit the copy of a record in which something changed."""
+
     def over(self, value: Any, steps: Steps = (), scope: int = PLAIN, depth: int = 0) -> Any:
         if isinstance(value, str):
             return self._string(value, steps, scope)
@@ -110,6 +114,9 @@ class Walk:
         if type(value) in (int, float):
             return self._scalar(value, steps, scope)
         if (fields := fields_of(value)) is not None:
+            for name, secret in revealed_secrets(value, fields):
+                if self.scalar(secret, (*steps, name), PLAIN) != secret:
+                    raise Refusal(f"a secret that {type(value).__name__} serializes cannot be altered")
             return self.record(value, fields, steps, scope, depth + 1)
         if isinstance(value, BYTES):
             return self._bytes(value, steps, scope)
@@ -202,17 +209,8 @@ class Walk:
                 new_field = None if field is None else self.over(field, (*steps, name), scope, depth)
             if new_field is not field or (new_name is not name and new_name != name):
                 changes[name] = new_name, new_field
-        return _changed(value, fields, changes) if changes else value
-
-
-def _changed(record: Any, fields: Mapping[Any, Any], changes: Mapping[Any, tuple[Any, Any]]) -> Any:
-    """A copy of `record`. `changes` has the new name and value of each field that differs."""
-    after: dict[Any, Any] = {}
-    for name, field in fields.items():
-        new_name, new_field = changes.get(name, (name, field))
-        if new_name is not name and new_name != name:
-            while new_name in after or new_name in fields:  # Two keys redacted alike must both survive.
-                new_name = f"{new_name} ({len(after) + 1})"
-        after[new_name] = new_field
-    is_renamed = not isinstance(record, Mapping) and after.keys() != fields.keys()
-    return after if is_renamed else with_fields(record, after)
+        if not changes:
+            return value
+        clone = changed_copy(value, fields, changes)
+        self.copied(clone, steps)
+        return clone

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parapet.errors import Refusal
-from parapet.records import cached_names, computed_names, is_model
+from parapet.records import cached_properties, computed_fields, is_model, members
 
 NO_ONE_FIELD = ""
 """What an alias stands for if several fields share it, or if it only starts an `AliasPath`."""
@@ -19,7 +18,7 @@ class Attributes(dict[Any, Any]):
 
     def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
         kind: type = type(record)
-        unread = cached_names(record).difference(computed_names(record))
+        unread = cached_properties(kind).keys() - computed_fields(kind).keys()
         super().__init__({name: field for name, field in fields.items() if name not in unread})
         self._record, self._fields = record, fields
         self._names = {} if isinstance(record, Sequence) else other_names(kind)
@@ -72,11 +71,10 @@ def _read(record: Any, name: str, attribute: str, rivals: Sequence[Any] = ()) ->
 @functools.lru_cache(maxsize=1024)
 def other_names(kind: Any) -> dict[str, str]:
     """The aliases and properties of a class, each with its attribute. No alias hides an attribute."""
-    properties = inspect.getmembers_static(
-        kind, lambda member: isinstance(member, property | functools.cached_property)
-    )
+    readable = (property, functools.cached_property)
+    properties = [name for name, member in members(kind).items() if isinstance(member, readable)]
     aliases = {alias: NO_ONE_FIELD if rest else name for alias, (name, *rest) in _aliases(kind).items()}
-    return aliases | {name: name for name, _ in properties}
+    return aliases | {name: name for name in properties}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -89,9 +87,8 @@ def _aliases(kind: Any) -> dict[str, set[str]]:
         for alias in filter(None, (field.alias, field.serialization_alias, *choices)):
             first, *rest = getattr(alias, "path", [alias])
             aliases.setdefault(first, set()).add(NO_ONE_FIELD if rest else name)
-    decorators = getattr(kind, "__pydantic_decorators__", None)
-    for name, computed in decorators.computed_fields.items() if decorators else ():
-        aliases.setdefault(computed.info.alias or name, set()).add(name)
+    for name, computed in computed_fields(kind).items():
+        aliases.setdefault(computed.alias or name, set()).add(name)
     return {alias: names for alias, names in aliases.items() if alias not in fields}
 
 
