@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -58,7 +59,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         declared = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         added = {name: field for name, field in getattr(value, "__dict__", {}).items() if name[:1] != "_"}
-        return declared | added | computed_values(value)
+        return declared | added
     if isinstance(value, SimpleNamespace):
         return vars(value)
     if isinstance(value, Sequence) and (hasattr(value, "_mapping") or hasattr(value, "keys")):
@@ -66,6 +67,14 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         columns = dict(zip(getattr(row, "_mapping", row).keys(), row, strict=True))
         return columns if len(columns) == len(row) else None  # A join can repeat a column's name.
     return None
+
+
+def dumped_fields(value: Any) -> Mapping[Any, Any] | None:
+    """`fields_of`, with a dataclass's computed fields: pydantic dumps those too, so they are text to scan."""
+    fields, kind = fields_of(value), type(value)
+    if fields is not None and hasattr(kind, "__dataclass_fields__"):
+        return {**fields, **computed_values(value)}
+    return fields
 
 
 def members(kind: type) -> dict[str, Any]:
@@ -130,17 +139,22 @@ def unset_fields(record: Any) -> set[str]:
 
 
 def revealed_secrets(record: Any, fields: Mapping[Any, Any]) -> Iterator[tuple[str, str]]:
-    """The name and text of each `SecretStr` field that a serializer writes out in place of its stars."""
+    """The name and text of each `SecretStr` field whose own serializer writes it in place of its stars."""
     types = sys.modules.get("pydantic.types")
-    if not types or not (serializer := getattr(type(record), "__pydantic_serializer__", None)):
-        return
-    for name, field in fields.items():
-        if isinstance(field, types.SecretStr):
-            # Dumping other fields could use up an iterator, but a model serializer may need them all.
-            only = None if record.__pydantic_decorators__.model_serializers else {name}
-            dumps = [serializer.to_python(record, mode=mode, include=only) for mode in ("python", "json")]
-            if json.dumps(text := field.get_secret_value())[1:-1] in json.dumps(dumps, default=repr):
+    if types and hasattr(type(record), "__pydantic_serializer__"):
+        for name, field in fields.items():
+            if isinstance(field, types.SecretStr) and _dumps(record, name, text := field.get_secret_value()):
                 yield name, text
+
+
+def _dumps(record: Any, name: str, text: str) -> bool:
+    if record.__pydantic_decorators__.model_serializers:
+        return False  # It would read the other fields too, and could use up an iterator.
+    dumps = []
+    for mode in ("python", "json"):
+        with contextlib.suppress(ValueError):  # What cannot be dumped reveals nothing.
+            dumps.append(record.__pydantic_serializer__.to_python(record, mode=mode, include={name}))
+    return json.dumps(text)[1:-1] in json.dumps(dumps, default=repr)
 
 
 def is_uuid(value: object) -> bool:

@@ -10,10 +10,10 @@ from typing import Any
 
 from parapet.errors import Refusal
 from parapet.payload import frames, messages
+from parapet.payload.copies import Clean
 from parapet.payload.streams import Held
 from parapet.payload.text import Channels, Joined, Text
 from parapet.payload.walk import PLAIN, Steps, Walk, label_of
-from parapet.records import computed_values
 from parapet.scanners import Scanners
 
 _PATTERNS = frozenset({"patterns"})
@@ -132,10 +132,8 @@ class Redact(Alter):
     def key(self, name: str) -> str:
         return self.change(name, "")
 
-    def copied(self, record: Any, steps: Steps) -> None:
-        # A computed field can put a finding together again from parts that are harmless alone.
-        if (computed := computed_values(record)) and self.over(computed, steps) is not computed:
-            raise Refusal(f"a computed field of {type(record).__name__} cannot be altered")
+    def cleaner(self, steps: Steps) -> Clean:
+        return lambda computed: self.over(computed, steps)
 
 
 class _Respread(Channels):
@@ -172,8 +170,8 @@ class _Respread(Channels):
     def key(self, name: str) -> str:
         return self._alter.key(name)
 
-    def copied(self, record: Any, steps: Steps) -> None:
-        self._alter.copied(record, steps)
+    def cleaner(self, steps: Steps) -> Clean | None:
+        return self._alter.cleaner(steps)
 
 
 class _WithoutLogprobs(Walk):

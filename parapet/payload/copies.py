@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from parapet.errors import Refusal
 from parapet.records import Row, cached_properties, computed_fields, computed_values, extra_keys, is_model
 
+Clean = Callable[[dict[str, Any]], dict[str, Any]]
+"""Redacts computed fields. It returns the same dict if they hold nothing."""
 
-def changed_copy(record: Any, fields: Mapping[Any, Any], changes: Mapping[Any, tuple[Any, Any]]) -> Any:
+
+def changed_copy(
+    record: Any, fields: Mapping[Any, Any], changes: Mapping[Any, tuple[Any, Any]], clean: Clean | None
+) -> Any:
     """A copy of `record`, of its type where that can be built.
 
     `changes` has the new name and value of each field that differs.
@@ -33,20 +38,32 @@ def changed_copy(record: Any, fields: Mapping[Any, Any], changes: Mapping[Any, t
         return clone
     if isinstance(record, Mapping):
         return after
-    if renamed and not (is_model(record) and renamed.keys() <= {*extra_keys(record).values()}):
-        if hasattr(type(record), "__pydantic_fields__"):  # A dict would show what its dump leaves out.
-            raise Refusal(f"the name of a field of {type(record).__name__} cannot be altered")
-        return after
     if isinstance(record, Sequence):
-        return Row(after)
-    if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
-        return SimpleNamespace(**after)
-    return _copy_of_object(record, after, renamed)
-
-
-def _copy_of_object(record: Any, fields: Mapping[Any, Any], renamed: Mapping[str, str]) -> Any:
+        return after if renamed else Row(after)
     kind: type = type(record)
-    clone, stale = copy.copy(record), _stale_names(record, fields)
+    if renamed and not (is_model(record) and renamed.keys() <= {*extra_keys(record).values()}):
+        if hasattr(kind, "__pydantic_fields__"):  # A dict would show what its dump leaves out.
+            raise Refusal(f"the name of a field of {kind.__name__} cannot be altered")
+        return _stored(kind, after)
+    if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
+        return SimpleNamespace(**_stored(kind, after))
+    clone = _copy_of_object(record, after, renamed, redoes_altered=clean is not None)
+    if computed_fields(kind):
+        _settle_computed(clone, fields, after, clean)
+    return clone
+
+
+def _stored(kind: type, fields: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Without what was worked out from the old fields."""
+    derived = {*computed_fields(kind), *cached_properties(kind)}
+    return {name: field for name, field in fields.items() if name not in derived}
+
+
+def _copy_of_object(
+    record: Any, fields: Mapping[Any, Any], renamed: Mapping[str, str], *, redoes_altered: bool
+) -> Any:
+    kind: type = type(record)
+    clone, stale = copy.copy(record), _stale_names(record, fields, redoes_altered)
     for name in stale:
         vars(clone).pop(name, None)
     if is_model(record):
@@ -54,18 +71,28 @@ def _copy_of_object(record: Any, fields: Mapping[Any, Any], renamed: Mapping[str
         vars(clone).update({name: fields[name] for name in vars(clone)})
         _write_extras(clone, extra_keys(record), fields, renamed)
     else:
-        worked_out = stale | computed_fields(kind).keys() - cached_properties(kind).keys()
+        worked_out = stale | (computed_fields(kind).keys() - cached_properties(kind).keys())
         for name, value in fields.items():
             if name not in worked_out:
                 object.__setattr__(clone, name, value)
-    before = computed_values(record)
+    return clone
+
+
+def _settle_computed(
+    clone: Any, before: Mapping[Any, Any], after: Mapping[Any, Any], clean: Clean | None
+) -> None:
+    """A computed field can put a finding together again, from parts that are harmless alone."""
+    kind: type = type(clone)
+    fault = f"a computed field of {kind.__name__}"
     try:
-        if not any(value == before[name] != fields[name] for name, value in computed_values(clone).items()):
-            return clone
-        fault = "cannot be altered"
+        if clean and (cached := cached_properties(kind).keys() & computed_fields(kind).keys()):
+            vars(clone).update(clean({name: getattr(clone, name) for name in cached}))
+        computed = computed_values(clone)
+        shows_original = any(value == before[name] != after[name] for name, value in computed.items())
     except Exception as error:  # noqa: BLE001 - its message may quote content
-        fault = f"raised {type(error).__name__} on the altered text"
-    raise Refusal(f"a computed field of {kind.__name__} {fault}")
+        raise Refusal(f"{fault} raised {type(error).__name__} on the altered text") from None
+    if shows_original or (clean and clean(computed) is not computed):
+        raise Refusal(f"{fault} cannot be altered")
 
 
 def _write_extras(
@@ -79,14 +106,18 @@ def _write_extras(
             model.model_fields_set.add(renamed[key])
 
 
-def _stale_names(record: Any, fields: Mapping[Any, Any]) -> set[str]:
-    """What `record` cached from its old fields. A value that has been altered itself is not stale."""
+def _stale_names(record: Any, fields: Mapping[Any, Any], redoes_altered: bool) -> set[str]:
+    """What `record` cached from its old fields, and its copy must work out again."""
     kind: type = type(record)
-    kept, cached = getattr(record, "__dict__", {}), cached_properties(kind)
-    stale = {name for name in cached.keys() & kept.keys() if fields.get(name, kept[name]) is kept[name]}
-    # A computed field that comes out differently each time, such as an id, must keep its value.
-    return stale - {
-        name
-        for name in stale.intersection(computed_fields(kind))
-        if kept[name] != cached[name].func(record) != cached[name].func(record)
-    }
+    kept, cached, stale = getattr(record, "__dict__", {}), cached_properties(kind), set()
+    for name in cached.keys() & kept.keys():
+        is_computed, work_out = name in computed_fields(kind), cached[name].func
+        if fields.get(name, kept[name]) is not kept[name]:
+            # Redaction may have found only a part of what went into it.
+            is_stale = is_computed and redoes_altered
+        else:
+            # A computed field that comes out differently each time, such as an id, must keep its value.
+            is_stale = not (is_computed and kept[name] != work_out(record) != work_out(record))
+        if is_stale:
+            stale.add(name)
+    return stale

@@ -13,7 +13,7 @@ from parapet.errors import Refusal
 from parapet.payload import frames, messages
 from parapet.payload.streams import Held, Replay
 from parapet.payload.walk import BYTES, COLLECTIONS, MAX_PARTS, PLAIN, Steps, Walk, label_of, spelling
-from parapet.records import fields_of
+from parapet.records import dumped_fields, fields_of
 from parapet.scanners import MAX_CHARS
 
 _LONGEST_NAME = 64  # A longer key is text in its own right, and counts as such.
@@ -249,7 +249,9 @@ def _plain(value: Any) -> Any:
         return messages.DATA_URI.sub("", value) if ";base64," in value else value
     if value is None or isinstance(value, int | float):
         return value
-    fields = value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else fields_of(value)
+    fields = (
+        value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else dumped_fields(value)
+    )
     if fields is not None:
         skipped = messages.MEDIA_BYTES if messages.is_media(fields) else ()
         return {str(_plain(name)): _plain(field) for name, field in fields.items() if name not in skipped}

@@ -14,9 +14,9 @@ from typing import Any
 
 from parapet.errors import Refusal
 from parapet.payload import frames, messages
-from parapet.payload.copies import changed_copy
+from parapet.payload.copies import Clean, changed_copy
 from parapet.payload.streams import Replay, drain, is_stream
-from parapet.records import fields_of, is_uuid, revealed_secrets
+from parapet.records import dumped_fields, is_uuid, revealed_secrets
 
 MAX_DEPTH = 100
 MAX_PARTS = 2_000_000
@@ -97,8 +97,9 @@ class Walk:
         """The fields of a message that are left to visit. Settling the simple ones here is quicker."""
         return fields.items()
 
-    def copied(self, record: Any, steps: Steps) -> None:
-        """Visit the copy of a record in which something changed."""
+    def cleaner(self, steps: Steps) -> Clean | None:
+        """How to visit what a copy works out anew, if this walk may see the same text twice."""
+        return None
 
     def over(self, value: Any, steps: Steps = (), scope: int = PLAIN, depth: int = 0) -> Any:
         if isinstance(value, str):
@@ -113,7 +114,7 @@ class Walk:
             return self._collection(value, steps, scope, depth + 1) if value else value
         if type(value) in (int, float):
             return self._scalar(value, steps, scope)
-        if (fields := fields_of(value)) is not None:
+        if (fields := dumped_fields(value)) is not None:
             for name, secret in revealed_secrets(value, fields):
                 if self.scalar(secret, (*steps, name), PLAIN) != secret:
                     raise Refusal(f"a secret that {type(value).__name__} serializes cannot be altered")
@@ -209,8 +210,4 @@ class Walk:
                 new_field = None if field is None else self.over(field, (*steps, name), scope, depth)
             if new_field is not field or (new_name is not name and new_name != name):
                 changes[name] = new_name, new_field
-        if not changes:
-            return value
-        clone = changed_copy(value, fields, changes)
-        self.copied(clone, steps)
-        return clone
+        return changed_copy(value, fields, changes, self.cleaner(steps)) if changes else value

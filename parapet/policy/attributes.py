@@ -18,7 +18,7 @@ class Attributes(dict[Any, Any]):
 
     def __init__(self, record: Any, fields: Mapping[Any, Any]) -> None:
         kind: type = type(record)
-        unread = cached_properties(kind).keys() - computed_fields(kind).keys()
+        unread = cached_properties(kind).keys() - (computed_fields(kind) if is_model(record) else ())
         super().__init__({name: field for name, field in fields.items() if name not in unread})
         self._record, self._fields = record, fields
         self._names = {} if isinstance(record, Sequence) else other_names(kind)

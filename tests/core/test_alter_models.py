@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import itertools
 import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import pydantic
 import pytest
+from sqlalchemy import orm
 
 from parapet import governed_answer, governed_tool
 from tests.core.test_alter import GONE, alter
@@ -178,10 +180,10 @@ class RevealedInJson(Masked):
         return reveal(card)
 
 
-class RevealedByModel(Masked):
-    @pydantic.model_serializer
-    def _all(self):
-        return {"card": reveal(self.card)}
+class RevealedOnRequest(Masked):
+    @pydantic.field_serializer("card")
+    def _card(self, card, info):
+        return reveal(card) if info.context["reveal"] else card
 
 
 @pydantic.dataclasses.dataclass
@@ -189,7 +191,7 @@ class RevealedByType:
     card: Annotated[pydantic.SecretStr, pydantic.PlainSerializer(reveal)]
 
 
-@pytest.mark.parametrize("kind", [RevealedInJson, RevealedByModel, RevealedByType])
+@pytest.mark.parametrize("kind", [RevealedInJson, RevealedByType])
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_a_secret_is_scanned_only_if_its_serializer_reveals_it(govern, kind, is_stream):
     answer = governed_answer(lambda value: iter([value]) if is_stream else [value])
@@ -200,5 +202,68 @@ def test_a_secret_is_scanned_only_if_its_serializer_reveals_it(govern, kind, is_
     ):
         govern(PERMIT + policy)
         denial(lambda: list(answer(kind(card=secret))))
-        for harmless in (Masked(card=secret), MaskedByModel(card=secret), kind(card="none")):
+        for harmless in (
+            Masked(card=secret),
+            MaskedByModel(card=secret),
+            RevealedOnRequest(card=secret),
+            kind(card="none"),
+        ):
             assert list(answer(harmless)) == [harmless]
+
+
+def test_looking_for_a_secret_uses_up_no_iterator(govern):
+    class Export(MaskedByModel):
+        rows: Iterable[str]
+
+    assert list(redacted(govern, Export(card="none", rows=iter(["a", CARD]))).rows) == ["a", GONE]
+
+
+def test_a_cached_computed_field_is_worked_out_again_and_then_redacted(govern, record):
+    @record
+    class Contact:
+        user: str
+        card: str
+
+        @pydantic.computed_field
+        @functools.cached_property
+        def parts(self) -> list[str]:
+            return [f"{self.user}@acme.com", *self.card.split()]
+
+    assert redacted(govern, Contact(user="bob", card=CARD)).parts == ["[REDACTED:email]", GONE]
+
+
+def test_an_entitys_copy_holds_nothing_that_was_worked_out_from_it(govern):
+    class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+        pass
+
+    class Payment(Base):
+        __tablename__ = "payments"
+        card: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+
+        @pydantic.computed_field
+        def groups(self) -> list[str]:
+            return self.card.split()
+
+        @functools.cached_property
+        def last(self):
+            return self.card[-4:]
+
+    payment = Payment(CARD)
+    assert payment.last
+    assert vars(redacted(govern, payment)) == {"card": GONE}
+
+
+@pytest.mark.parametrize("make", [dataclasses.dataclass, pydantic.dataclasses.dataclass])
+def test_a_dataclass_is_compared_whole_by_its_declared_fields(govern, make, computed):
+    @make
+    class Target:
+        env: str
+
+        @computed
+        def label(self) -> str:
+            return self.env.upper()
+
+    govern(forbid_tool('context.args.to == {env: "prod"}'))
+    target = Target("prod")
+    assert target.label == "PROD"
+    assert not denial(governed_tool(name="tool")(lambda to: None), target).decision.errors

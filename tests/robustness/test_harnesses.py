@@ -24,7 +24,7 @@ def test_a_fuzz_target_passes_on_its_seeds(name):
     ("name", "owner", "attribute", "planted", "fault"),
     [
         ("policies", Slice, "evaluate", None, "the gate met"),
-        ("payloads", walk, "changed_copy", lambda record, fields, changes: record, "survived redaction"),
+        ("payloads", walk, "changed_copy", lambda record, *_: record, "survived redaction"),
         ("values", RequestClass, "append", lambda self, part: None, "warm and cold differ"),
     ],
 )
