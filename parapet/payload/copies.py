@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +12,7 @@ from parapet.errors import Refusal
 from parapet.records import Row, cached_properties, computed_fields, computed_values, extra_keys, is_model
 
 Clean = Callable[[dict[str, Any]], dict[str, Any]]
-"""Redacts computed fields. It returns the same dict if they hold nothing."""
+"""Redacts values that a copy has worked out. It returns the same dict if they hold nothing."""
 
 
 def changed_copy(
@@ -48,8 +49,10 @@ def changed_copy(
     if hasattr(record, "_sa_instance_state"):  # A copy would share its place in SQLAlchemy's session.
         return SimpleNamespace(**_stored(kind, after))
     clone = _copy_of_object(record, after, renamed, redoes_altered=clean is not None)
+    if clean:
+        _redact_caches(clone, changes, clean)
     if computed_fields(kind):
-        _settle_computed(clone, fields, after, clean)
+        _check_computed(clone, fields, after, clean)
     return clone
 
 
@@ -78,21 +81,34 @@ def _copy_of_object(
     return clone
 
 
-def _settle_computed(
+def _redact_caches(clone: Any, altered: Collection[Any], clean: Clean) -> None:
+    """Work out again each cached value that had a finding or is dumped, and redact what comes of it."""
+    kind: type = type(clone)
+    for name in cached_properties(kind):
+        if (is_computed := name in computed_fields(kind)) or name in altered:
+            with _blaming("a computed field" if is_computed else "a cached property", kind):
+                vars(clone).update(clean({name: getattr(clone, name)}))
+
+
+def _check_computed(
     clone: Any, before: Mapping[Any, Any], after: Mapping[Any, Any], clean: Clean | None
 ) -> None:
     """A computed field can put a finding together again, from parts that are harmless alone."""
-    kind: type = type(clone)
-    fault = f"a computed field of {kind.__name__}"
-    try:
-        if clean and (cached := cached_properties(kind).keys() & computed_fields(kind).keys()):
-            vars(clone).update(clean({name: getattr(clone, name) for name in cached}))
+    with _blaming("a computed field", type(clone)):
         computed = computed_values(clone)
         shows_original = any(value == before[name] != after[name] for name, value in computed.items())
-    except Exception as error:  # noqa: BLE001 - its message may quote content
-        raise Refusal(f"{fault} raised {type(error).__name__} on the altered text") from None
     if shows_original or (clean and clean(computed) is not computed):
-        raise Refusal(f"{fault} cannot be altered")
+        raise Refusal(f"a computed field of {type(clone).__name__} cannot be altered")
+
+
+@contextlib.contextmanager
+def _blaming(what: str, kind: type) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - its message may quote content
+        raise Refusal(
+            f"{what} of {kind.__name__} raised {type(error).__name__} on the altered text"
+        ) from None
 
 
 def _write_extras(
@@ -114,7 +130,7 @@ def _stale_names(record: Any, fields: Mapping[Any, Any], redoes_altered: bool) -
         is_computed, work_out = name in computed_fields(kind), cached[name].func
         if fields.get(name, kept[name]) is not kept[name]:
             # Redaction may have found only a part of what went into it.
-            is_stale = is_computed and redoes_altered
+            is_stale = redoes_altered
         else:
             # A computed field that comes out differently each time, such as an id, must keep its value.
             is_stale = not (is_computed and kept[name] != work_out(record) != work_out(record))

@@ -218,18 +218,37 @@ def test_looking_for_a_secret_uses_up_no_iterator(govern):
     assert list(redacted(govern, Export(card="none", rows=iter(["a", CARD]))).rows) == ["a", GONE]
 
 
-def test_a_cached_computed_field_is_worked_out_again_and_then_redacted(govern, record):
+@pytest.mark.parametrize("mark", [pydantic.computed_field, lambda plain: plain], ids=["computed", "plain"])
+def test_a_cached_value_is_worked_out_again_and_then_redacted(govern, record, mark):
     @record
     class Contact:
         user: str
         card: str
 
-        @pydantic.computed_field
+        @mark
         @functools.cached_property
         def parts(self) -> list[str]:
             return [f"{self.user}@acme.com", *self.card.split()]
 
-    assert redacted(govern, Contact(user="bob", card=CARD)).parts == ["[REDACTED:email]", GONE]
+    if mark is pydantic.computed_field:  # A plain one that was never read is no part of the payload.
+        assert redacted(govern, Contact(user="bob", card=CARD)).parts == ["[REDACTED:email]", GONE]
+    already_read = Contact(user="bob", card=CARD)
+    assert already_read.parts[1:] == CARD.split()
+    assert redacted(govern, already_read).parts == ["[REDACTED:email]", GONE]
+
+
+def test_a_cached_property_that_fails_on_redacted_text_denies(govern, record):
+    @record
+    class Contact:
+        email: str
+
+        @functools.cached_property
+        def reply_to(self):
+            return "help@" + self.email.split("@")[1]
+
+    contact = Contact(email="bob@acme.com")
+    assert contact.reply_to == "help@acme.com"
+    assert "a cached property of Contact raised IndexError" in str(denial(redacted, govern, contact))
 
 
 def test_an_entitys_copy_holds_nothing_that_was_worked_out_from_it(govern):
