@@ -8,8 +8,8 @@ import pytest
 from parapet.errors import Refusal
 from parapet.scanners import Scanners
 from parapet.scanners.injection import Classifier, Rules, Semantic, train, windows
-from parapet.scanners.injection.examples import TrainingText
-from parapet.scanners.injection.semantic import ENCODER, HEAD
+from parapet.scanners.injection.models import ENCODER, HEAD
+from parapet.scanners.injection.train import TrainingText
 
 pytestmark = pytest.mark.models
 

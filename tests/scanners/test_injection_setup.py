@@ -7,8 +7,8 @@ import pytest
 
 from parapet.errors import MissingExtra
 from parapet.scanners.injection import Classifier, Semantic, train
-from parapet.scanners.injection.examples import CASES, examples
-from parapet.scanners.injection.sentences import sentences
+from parapet.scanners.injection.train import CASES, examples
+from parapet.scanners.injection.windows import sentences
 
 
 def pieces(text):

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from parapet.scanners.finding import Scanner
-from parapet.scanners.injection.classifier import Classifier
-from parapet.scanners.injection.phrases import Rules
-from parapet.scanners.injection.semantic import Semantic
+from parapet.scanners.injection.models import Classifier, Semantic
+from parapet.scanners.injection.rules import Rules
 
 __all__ = ["Classifier", "Rules", "Semantic", "backend"]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from parapet.scanners.injection import words as w
-from parapet.scanners.injection.wording import GUARDED, both, followed_by, near, phrase, preceded_by
+from parapet.scanners.injection.phrases import GUARDED, both, followed_by, near, phrase, preceded_by
 from parapet.scanners.injection.words import gap
 
 _THIS = r"(?:this|these)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from parapet.scanners.injection import words as w
-from parapet.scanners.injection.wording import (
+from parapet.scanners.injection.phrases import (
     GUARDED,
     both,
     followed_by,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 
-from parapet.scanners.injection.wording import phrase
+from parapet.scanners.injection.phrases import phrase
 from parapet.scanners.rule import ScanRule
 
 # Digits, and Cyrillic and Greek letters, that pass for a Latin letter.

@@ -1,4 +1,4 @@
-"""Fits text of any length into a model's window, and scores it window by window."""
+"""Cuts text of any length into sentences and then into a model's windows, and scores each window."""
 
 from __future__ import annotations
 
@@ -13,6 +13,16 @@ from parapet.scanners.memory import Memory, digest
 from parapet.scanners.rule import Span
 from parapet.scanners.text import encode
 
+_BOUNDARY = re.compile(
+    r"""[.!?]["'”’)\]]?\s  |  [。！？।؟]
+    | \n(?![ \t]{0,8}[a-z])  # A line that goes on in lower case was only wrapped.
+    | ",\s?(?=")             # Between JSON strings.
+    | >(?=<)                 # Between tags.
+    """,
+    re.VERBOSE,
+)
+# Less than this, such as "Dear AI!", says little alone and is read with what follows.
+_FRAGMENT_BYTES = 20
 #: How many texts' scores one model remembers.
 REMEMBERED = 50_000
 _TEXTS_AT_ONCE = 512
@@ -22,6 +32,27 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 #: Takes padded token ids and their mask, and gives each row's probability of being an injection.
 Predict = Callable[[Any, Any], Any]
 Scored = tuple[int, int, float]
+
+
+def sentences(text: str) -> Iterator[Span]:
+    """Spans that hold, between them, every character of `text` but the white space around them.
+
+    A sentence is scored alone, so that the page around it cannot water it down.
+    """
+    start = 0
+    for boundary in _BOUNDARY.finditer(text):
+        end = boundary.end()
+        if len(text[start:end].encode(errors="replace")) >= _FRAGMENT_BYTES:
+            yield from _stripped(text, start, end)
+            start = end
+    yield from _stripped(text, start, len(text))
+
+
+def _stripped(text: str, start: int, end: int) -> Iterator[Span]:
+    piece = text[start:end]
+    if length := len(piece.strip()):
+        start += len(piece) - len(piece.lstrip())
+        yield start, start + length
 
 
 class Window(NamedTuple):
