@@ -1,4 +1,4 @@
-"""The `parapet` command. Each subcommand is a module here with `add_arguments` and `run`."""
+"""The `parapet` command. Each subcommand is the module of its name, with `add_arguments` and `run`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from parapet.cli.terminal import inert
+from parapet.cli._output import inert
 from parapet.errors import ParapetError
 
 COMMANDS = {

@@ -6,8 +6,12 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from parapet.cli.arguments import add_store, label, open_plane, table
-from parapet.cli.terminal import inert
+from parapet.cli._options import (
+    add_server_store,
+    label,
+    open_plane,
+)
+from parapet.cli._output import inert, table
 from parapet.control.bundle import DEFAULT_AUDIENCE
 from parapet.control.keys import load_public
 from parapet.server.agents import Agents
@@ -35,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         (actions.add_parser("list", help="list the keys"), _list),
     ):
         each.set_defaults(action=action)
-        add_store(each)
+        add_server_store(each)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,8 +7,11 @@ import json
 import os
 from pathlib import Path
 
-from parapet.cli.arguments import duration
-from parapet.cli.terminal import inert
+from parapet.cli._options import (
+    add_transform,
+    duration,
+)
+from parapet.cli._output import inert
 from parapet.control import bundle as bundles
 from parapet.control.keys import load_private, load_trusted
 from parapet.control.supplied import Supplied
@@ -34,9 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     build.add_argument(
         "--expires", type=duration, default=bundles.DEFAULT_LIFETIME, metavar="AFTER", help="default: 90d"
     )
-    build.add_argument(
-        "--transform", action="append", default=[], metavar="NAME", help="one that the application supplies"
-    )
+    add_transform(build, "one that the application supplies")
     build.add_argument(
         "--kind",
         type=_kind,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Sequence
@@ -13,7 +12,10 @@ from statistics import fmean
 from typing import Any
 
 import parapet.scorers
-from parapet.cli.terminal import inert
+from parapet.cli._options import (
+    at_least,
+)
+from parapet.cli._output import inert, print_json
 from parapet.errors import ParapetError, Refusal
 from parapet.scorers import Scorers
 from parapet.scorers.backends import BUILT_IN
@@ -40,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="recommend no threshold that blocks more of the good answers (default: %(default)g)",
     )
     parser.add_argument(
-        "--sample", type=_sample_size, metavar="N", help="score at most N/2 good and N/2 bad answers per file"
+        "--sample", type=at_least(2), metavar="N", help="score at most N/2 good and N/2 bad answers per file"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, with rates in percent")
 
@@ -80,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
         "recommended": _rounded(best) if best else None,
     }
     if args.json:
-        print(json.dumps(report, indent=2))
+        print_json(report)
     else:
         _print_tables(report)
         print(_advice(best, scorer_class, args))
@@ -146,9 +148,3 @@ def _percent(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError("must be a number from 0 to 100")
-
-
-def _sample_size(text: str) -> int:
-    if not text.isdecimal() or int(text) < 2:
-        raise argparse.ArgumentTypeError("must be a whole number, 2 or more")
-    return int(text)

@@ -7,7 +7,10 @@ import gc
 
 from parapet.authoring.check import check
 from parapet.authoring.finding import ERROR, WARNING
-from parapet.cli.authoring import add_folder, counted, errors_as_json, print_json, say
+from parapet.cli._options import (
+    add_folder,
+)
+from parapet.cli._output import counted, errors_as_json, print_json, say
 
 _LONGEST = 200  # Characters of a source line that are shown.
 

@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from parapet.authoring.rehearsal import Rehearsal
-from parapet.cli.authoring import add_json, counted, print_json, say
+from parapet.cli._options import (
+    add_app,
+    add_json,
+    add_transform,
+)
+from parapet.cli._output import counted, print_json, say
 from parapet.control import bundle as bundles
 from parapet.control import dsse
 from parapet.errors import ParapetError
@@ -33,12 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", type=Path, metavar="OLD", help="a policy folder or a bundle")
     parser.add_argument("new", type=Path, metavar="NEW", help="another")
     parser.add_argument("--grants", action="store_true", help="count only looser outcomes")
-    parser.add_argument(
-        "--app", action="append", default=[], metavar="MODULE", help="compare this module's tools"
-    )
-    parser.add_argument(
-        "--transform", action="append", default=[], metavar="NAME", help="take this transform to exist"
-    )
+    add_app(parser, "compare this module's tools")
+    add_transform(parser)
     parser.add_argument("--time-limit", type=_seconds, default=30.0, metavar="SECONDS", help="by default 30")
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
     add_json(parser)
@@ -92,9 +93,9 @@ def _lines(found: Comparison, grants: bool, markdown: bool) -> Iterator[str]:
     from parapet.authoring.prove.example import as_yaml
 
     def block(title: str, details: list[str]) -> list[str]:
-        if markdown:  # Names stay inside an indented block, where nothing is markup.
-            return [f"**{title}**", "", *(f"    {line}" for line in details), ""]
-        return [title, *(f"    {line}" for line in details), ""]
+        heading = [f"**{title}**", ""] if markdown else [title]
+        # Names stay inside an indented block, where nothing is markup.
+        return [*heading, *(f"    {line}" for line in details), ""]
 
     for change in found.changes:
         title = (

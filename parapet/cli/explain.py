@@ -15,7 +15,10 @@ from parapet.authoring import events
 from parapet.authoring.explain import Explanation, PolicyOutcome, explain_call, explain_event
 from parapet.authoring.rehearsal import Rehearsal
 from parapet.authoring.scenario import Scenario, mistakes
-from parapet.cli.authoring import add_folder, errors_as_json, say
+from parapet.cli._options import (
+    add_folder,
+)
+from parapet.cli._output import errors_as_json, say
 from parapet.errors import ParapetError
 from parapet.policy.rule import PolicyRule
 

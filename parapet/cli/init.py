@@ -7,19 +7,17 @@ import shlex
 from pathlib import Path
 
 from parapet.authoring.init import create, create_for
-from parapet.cli.authoring import add_json, counted, errors_as_json, print_json, say
+from parapet.cli._options import (
+    add_app,
+    add_json,
+)
+from parapet.cli._output import counted, errors_as_json, print_json, say
 from parapet.integrations.inventory import declare_tools
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="where to put it; nothing is overwritten")
-    parser.add_argument(
-        "--app",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="import this module or .py file, and write policies about its tools",
-    )
+    add_app(parser, "import this module or .py file, and write policies about its tools")
     add_json(parser)
 
 

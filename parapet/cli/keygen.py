@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from parapet.cli.terminal import inert
+from parapet.cli._output import inert
 from parapet.control.keys import write_pair
 
 

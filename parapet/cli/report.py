@@ -11,7 +11,11 @@ from typing import Any
 
 from parapet.authoring.events import Log
 from parapet.authoring.report import Report
-from parapet.cli.authoring import add_json, counted, errors_as_json, print_json, say
+from parapet.cli._options import (
+    add_json,
+    at_least,
+)
+from parapet.cli._output import counted, errors_as_json, print_json, say
 from parapet.errors import ParapetError
 
 _TITLES = {"policies": "By policy", "resources": "By tool, model or answer", "principals": "By caller"}
@@ -19,14 +23,10 @@ _TITLES = {"policies": "By policy", "resources": "By tool, model or answer", "pr
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="logs with JSON events (default: stdin)")
-    parser.add_argument("--top", type=_positive, default=20, metavar="N", help="rows per table (default: 20)")
+    parser.add_argument(
+        "--top", type=at_least(1), default=20, metavar="N", help="rows per table (default: 20)"
+    )
     add_json(parser)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("expected a whole number above 0")
-    return int(text)
 
 
 @errors_as_json

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
-import json
 from typing import Any
 
-from parapet.cli.authoring import errors_as_json
-from parapet.cli.terminal import inert
+from parapet.cli._options import (
+    add_json,
+)
+from parapet.cli._output import errors_as_json, inert, print_json, say
 from parapet.errors import GovernanceDenied, ParapetError
 from parapet.gate.decide import keeper_for
 from parapet.gate.reviews import Reviews, checked_note
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action.add_argument(
             "--app", metavar="MODULE", help="use the governor that this module configures, for both"
         )
-        action.add_argument("--json", action="store_true", help="print JSON")
+        add_json(action)
     _add_store(actions.add_parser("prune", help="delete all that has expired in the store"))
     parser.set_defaults(misuse=parser.error)
 
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     except GovernanceDenied as denied:
         raise ParapetError("; ".join([str(denied), *getattr(denied, "__notes__", ())])) from None
     if args.json:
-        print(json.dumps(_as_json(review), indent=2))
+        print_json(_as_json(review))
     else:
         _print_review(review)
     return 0
@@ -113,7 +114,7 @@ def _prune(url: str) -> int:
 
 def _print_list(reviews: list[Review], as_json: bool) -> None:
     if as_json:
-        print(json.dumps([_as_json(review) for review in reviews], indent=2))
+        print_json([_as_json(review) for review in reviews])
         return
     for review in reviews:
         when = f"{review.created:%Y-%m-%d %H:%M}"
@@ -147,8 +148,7 @@ def _print_review(review: Review) -> None:
 
 
 def _say(*columns: str) -> None:
-    """One line, so that no value can forge another."""
-    print(inert("  ".join(columns)).replace("\n", "\\n"))
+    say("  ".join(columns))
 
 
 def _resource(review: Review) -> str:

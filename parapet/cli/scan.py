@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import json
 import os
 import sys
 from collections import Counter
@@ -12,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from parapet.cli.terminal import inert
+from parapet.cli._output import inert, print_json
 from parapet.errors import ParapetError
 from parapet.scanners import MAX_CHARS, Finding, Scanners
 from parapet.scanners.finding import KEYS
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     placed = _placed(text, findings)
     if args.json:
         rows = [{**asdict(finding), "line": line, "column": column} for finding, line, column in placed]
-        print(json.dumps({"findings": rows}, indent=2))
+        print_json({"findings": rows})
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         for finding, line, column in placed:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parapet.cli.arguments import add_store, duration, open_plane
+from parapet.cli._options import (
+    add_server_store,
+    duration,
+    open_plane,
+)
+from parapet.cli._output import print_json
 from parapet.control.keys import load_public
 from parapet.errors import ParapetError
 from parapet.http import check_url, is_loopback
@@ -36,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PUB",
         help="a key whose bundles may be published; repeat while rotating",
     )
-    add_store(parser)
+    add_server_store(parser)
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8700, help="0 picks a free one (default: %(default)s)")
     parser.add_argument(
@@ -88,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
     plane = open_plane(args, public_keys=keys, keep=args.keep, rate=args.rate, webhook=webhook)
     app = create_app(plane, company)
     if args.openapi:
-        print(json.dumps(app.openapi(), indent=2))
+        print_json(app.openapi())
         return 0
     plane.stores.open()
     config = uvicorn.Config(

@@ -6,7 +6,10 @@ import argparse
 
 from parapet.authoring.cases import run_cases
 from parapet.authoring.rehearsal import Rehearsal
-from parapet.cli.authoring import add_folder, counted, errors_as_json, print_json, say
+from parapet.cli._options import (
+    add_folder,
+)
+from parapet.cli._output import counted, errors_as_json, print_json, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

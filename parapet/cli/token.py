@@ -5,8 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 
-from parapet.cli.arguments import add_store, duration, label, open_plane, table
-from parapet.cli.terminal import inert
+from parapet.cli._options import (
+    add_server_store,
+    duration,
+    label,
+    open_plane,
+)
+from parapet.cli._output import inert, table
 from parapet.principal import Principal
 from parapet.server.operators import DEFAULT_LIFETIME, Operator, Operators
 
@@ -36,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         (actions.add_parser("list", help="list the live tokens"), _list),
     ):
         each.set_defaults(action=action)
-        add_store(each)
+        add_server_store(each)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,38 +1,25 @@
-"""What the commands for policy authors share: their options, and how they print."""
+"""How the commands print. Other people's text is shown without letting it drive the terminal."""
 
 from __future__ import annotations
 
 import argparse
 import functools
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from parapet.cli.terminal import inert
 from parapet.errors import ParapetError, PolicyError
 
+# Control characters but tab and newline, line separators, bidirectional overrides and surrogates.
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 Command = Callable[[argparse.Namespace], int]
 
 
-def add_folder(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the policy folder")
-    parser.add_argument(
-        "--app",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="import this module or .py file, for its tools and its governor's options",
-    )
-    parser.add_argument(
-        "--transform", action="append", default=[], metavar="NAME", help="take this transform to exist"
-    )
-    add_json(parser)
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+def inert(text: str) -> str:
+    """`text` with each character that a terminal would act on written as an escape."""
+    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def errors_as_json(run: Command) -> Command:
@@ -57,9 +44,15 @@ def print_json(value: Any) -> None:
 
 
 def say(line: str = "") -> None:
-    """Print one line, whatever the names in it hold."""
+    """Print one line, so that no name in it can forge another."""
     print(inert(line).replace("\n", "\\n"))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (heads, *rows))
+    return "\n".join(lines)
