@@ -2,6 +2,7 @@ import importlib.util
 import itertools
 import logging
 import os
+from collections import Counter
 
 import hypothesis
 import pytest
@@ -88,4 +89,25 @@ def llm():
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("models") and not importlib.util.find_spec("sentence_transformers"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)('needs pip install ".[models]"')
+        pytest.skip('needs pip install ".[models]"')
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="Fail the run if any test is skipped.")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs in parallel. Tests that are named run in this process, unless -n says otherwise."""
+    return 0 if config.args_source is config.ArgsSource.ARGS else None
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:5} {reason}", yellow=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--fail-on-skip") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

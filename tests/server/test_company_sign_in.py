@@ -16,9 +16,10 @@ from parapet.server.plane import ControlPlane
 from tests.server.test_console import INBOX, words
 from tests.server.test_console_browser import browser  # noqa: F401 - a fixture
 from tests.support import fleet as fleets
+from tests.support import free_port
 from tests.support.console import Visit, hold
 from tests.support.idp import DISCOVERY, ScriptedIdP
-from tests.support.web import free_port, served
+from tests.support.web import served
 
 START, RETURN, SECRET = "/console/sign-in/company", "/console/sign-in/return", "s3 cr:et"
 

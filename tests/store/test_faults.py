@@ -21,8 +21,8 @@ from parapet.store.database import Database
 from tests.store.review_suite import MARIA, POLICY, hold, plain_denial, refund
 from tests.store.test_history import AFTER_READ, TAINT, read, send
 from tests.store.tools import budget, connected, create, rows
-from tests.support import PERMIT, denial, forbid_tool
-from tests.support.postgres import empty_schema, free_port
+from tests.support import PERMIT, denial, forbid_tool, free_port
+from tests.support.postgres import empty_schema
 
 pytestmark = pytest.mark.usefixtures("alice")
 

@@ -1,6 +1,7 @@
 """What tests of several areas share."""
 
 import json
+import socket
 import sqlite3
 import time
 
@@ -38,6 +39,19 @@ def eventually(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def free_port():
+    """For a server that must be told its own address.
+
+    The port is left in TIME_WAIT: a server can bind it, but no test running beside this one is handed it.
+    """
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def rows(query, *parameters):

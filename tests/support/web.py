@@ -22,9 +22,3 @@ def served(app):
         finally:
             server.should_exit = True
             thread.join(10)
-
-
-def free_port():
-    """For a server that must be told its own address."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

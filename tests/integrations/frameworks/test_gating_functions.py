@@ -55,7 +55,7 @@ def is_hidden(annotation):
             RunnableConfig | None,
             Optional["RunnableConfig"],
             State,
-            Annotated[int, Depends(int)],
+            pytest.param(Annotated[int, Depends(int)], id="Depends"),  # Its repr holds an address.
         ),
         *(
             "RunContext[DefinedLater]",
