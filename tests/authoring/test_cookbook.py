@@ -1,4 +1,4 @@
-"""The recipes are read from the page itself. Its Python blocks run with those of the other pages."""
+"""The recipes are read from the page itself, and their cases from examples/cookbook."""
 
 import re
 
@@ -13,6 +13,8 @@ for _, _, title, code, _ in blocks(PAGE):
     if title:
         recipe, name = title.split("/")
         RECIPES.setdefault(recipe, {})[name] = code
+for cases in (ROOT / "examples" / "cookbook").glob("*.test.yaml"):
+    RECIPES[cases.name.removesuffix(".test.yaml")][cases.name] = cases.read_text(encoding="utf-8")
 
 
 def test_each_section_is_a_recipe():
