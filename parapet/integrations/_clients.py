@@ -2,13 +2,18 @@
 
 Every HTTP call of a client passes once through its `request`, before any retry, and a copy of a client
 keeps its class. So the gate is an override of `request`, in a subclass that the client is given.
+
+Any other way out, such as a WebSocket, must first ask the client for its address or its HTTP client. Those
+are guarded too, so a way that a later release adds is denied although nothing here knows of it.
 """
 
 from __future__ import annotations
 
 import copy
 import functools
+import sys
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
 from parapet import audit
@@ -20,6 +25,7 @@ from parapet.gate.decide import keeper_for
 from parapet.gate.spending import Meter
 from parapet.integrations import _requests
 from parapet.integrations._requests import Prompts
+from parapet.integrations._versions import Installed
 from parapet.policy.vocabulary import MODEL, Resource
 from parapet.principal import names
 from parapet.values.messages import model_of
@@ -29,11 +35,12 @@ UNREAD = {
     "raw_bodies": "a request body given as raw content",
     "token_ids": "a prompt given as token ids",
     "upload_parts": "a file uploaded in parts",
-    "websockets": "what is sent over a WebSocket",
+    "websockets": "what is sent over a WebSocket, or by any other way than a request,",
 }
 """What cannot be read, by its name in `allow_unread=`."""
 
 _UNREAD_PART = "unread part"
+_DECIDED = "<decided by parapet>"
 _COUNTS = ("/count_tokens", "/input_tokens")
 _NO_OUTPUT = ("/embeddings", "/moderations", *_COUNTS)
 
@@ -117,11 +124,76 @@ def _only_counts(options: Any) -> bool:
     return _requests.path_of(options).endswith(_COUNTS)
 
 
+class _WayOut:
+    """An attribute of a client with which code could send past `request`. Reading it to do so is a decision.
+
+    Only the reader tells that purpose, since `request`, `copy` and telemetry read the same attributes.
+    """
+
+    def __init__(self, *, by_anyone: bool = False) -> None:
+        self._by_anyone = by_anyone
+        """Otherwise only the SDK's endpoints count, which it keeps in its package `resources`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, client: Gated, value: Any) -> None:
+        if own := self._property_of(client):
+            own.__set__(client, value)
+        else:
+            vars(client)[self._name] = value
+
+    def __get__(self, client: Gated | None, owner: type) -> Any:
+        if client is None:
+            return self
+        own = self._property_of(client)
+        if not own and self._name not in vars(client):
+            raise AttributeError(self._name)
+        frames = _calls_within(client._parapet_sdk, sys._getframe(1))
+        if self._opens_a_way(client, frames):
+            # One call into the SDK reads several times, and is decided once.
+            notes = frames[-1].f_locals if frames else {}
+            if _DECIDED not in notes:
+                client._parapet_gate.check(Prompts([{}], unread="websockets"))
+                notes[_DECIDED] = True
+        return own.__get__(client) if own else vars(client)[self._name]
+
+    def _property_of(self, client: Gated) -> property | None:
+        found = getattr(client._parapet_bare, self._name, None)
+        return found if isinstance(found, property) else None
+
+    def _opens_a_way(self, client: Gated, frames: list[FrameType]) -> bool:
+        if any(frame.f_code.co_name == "copy" for frame in frames):  # A copy is governed too.
+            return False
+        if self._by_anyone:
+            return True
+        modules = (frame.f_globals["__name__"] for frame in frames)
+        reader = next((module for module in modules if module not in client._parapet_modules), "")
+        return reader.startswith(f"{client._parapet_sdk}.resources.")
+
+
+def _calls_within(package: str, frame: FrameType | None) -> list[FrameType]:
+    """`frame` and its callers, up to the first that is not in `package`."""
+    frames = []
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{package}."):
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
 class Gated:
     """The base of a governed client."""
 
+    _parapet_sdk: ClassVar[str]
     _parapet_gate: ClassVar[Gate]
     _parapet_bare: ClassVar[type]
+    _parapet_modules: ClassVar[frozenset[str]]
+    """Where the client's own methods are written."""
+
+    base_url = _WayOut()
+    _base_url = _WayOut()
+    _client = _WayOut()
+    websocket_base_url = _WayOut(by_anyone=True)  # Agent frameworks open sockets of their own with it.
 
 
 class SyncGated(Gated):
@@ -160,6 +232,14 @@ class AsyncGated(Gated):
         return await meter.watch_async(response) if meter else response
 
 
+def check_hooks(installed: Installed, base: Any) -> None:
+    """`base` is the SDK's module `_base_client`."""
+    for kind in (base.SyncAPIClient, base.AsyncAPIClient):
+        installed.needs(kind, "request", "base_url", "_client", "qs", "default_query")
+    installed.needs(base.FinalRequestOptions, "method", "url", "params", "files", "content")
+    installed.needs(base.FinalRequestOptions, "json_data", "extra_json")
+
+
 def install(
     client: Any,
     mixin: type[Gated],
@@ -185,4 +265,7 @@ def _governed_class(bare: type, mixin: type, gate: Gate) -> type:
     # An object can change to a class only if the first base is of its own kind. All the mixin's classes are
     # listed, so that each comes before the SDK's. The name goes into the User-Agent header.
     bases = (type(bare.__name__, (bare,), {}), *mixin.__mro__[:-1], bare)
-    return type(bare.__name__, bases, {"_parapet_gate": gate, "_parapet_bare": bare})
+    modules = frozenset(kind.__module__ for kind in bare.__mro__)
+    return type(
+        bare.__name__, bases, {"_parapet_gate": gate, "_parapet_bare": bare, "_parapet_modules": modules}
+    )

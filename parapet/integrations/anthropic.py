@@ -7,12 +7,19 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from parapet.integrations import _clients, _requests
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing
 
-require_extra("anthropic", "anthropic", needed_by="parapet.integrations.anthropic")
+with importing("anthropic", "anthropic", needed_by=__name__) as _installed:
+    from anthropic import _base_client
 
-# The Bedrock and Vertex clients share only these bases with the plain ones.
-from anthropic._base_client import AsyncAPIClient, SyncAPIClient  # noqa: E402 - a missing extra is named first
+    # The Bedrock and Vertex clients share only these bases with the plain ones.
+    from anthropic._base_client import AsyncAPIClient, SyncAPIClient
+
+    _clients.check_hooks(_installed, _base_client)
+    _PREPARES_IN_REQUEST = not _installed.is_before("1.8")
+    if _PREPARES_IN_REQUEST:
+        _installed.needs(SyncAPIClient, "_copy_and_prepare")
+        _installed.needs(AsyncAPIClient, "_copy_and_prepare")
 
 __all__ = ["govern"]
 
@@ -32,6 +39,8 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
 
 
 class _Anthropic(_clients.Gated):
+    _parapet_sdk = "anthropic"
+
     def copy(self, **options: Any) -> Any:
         """The SDK hands a credentials provider on only from a client of exactly its own class."""
         bare: Any = copy.copy(self)
@@ -42,9 +51,11 @@ class _Anthropic(_clients.Gated):
 
     with_options = copy
 
-    def _parapet_copy(self: Any, options: Any) -> Any:
-        """The SDK reads the iterators and files within a body at this step, which it can safely repeat."""
-        return self._copy_and_prepare(options)
+    if _PREPARES_IN_REQUEST:
+
+        def _parapet_copy(self: Any, options: Any) -> Any:
+            """The SDK reads the iterators and files within a body at this step, which is safe to repeat."""
+            return self._copy_and_prepare(options)
 
 
 class _SyncAnthropic(_Anthropic, _clients.SyncGated):

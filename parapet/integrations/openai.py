@@ -12,11 +12,15 @@ from parapet.errors import ignoring_faults
 from parapet.gate.block import current
 from parapet.integrations import _clients, _requests
 from parapet.integrations._requests import Prompts
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing
 
-require_extra("openai", "openai", needed_by="parapet.integrations.openai")
+with importing("openai", "openai", needed_by=__name__) as _installed:
+    import openai
+    from openai import _base_client
 
-import openai  # noqa: E402 - a missing extra is named first
+    _clients.check_hooks(_installed, _base_client)
+    _installed.needs(openai.OpenAI, "websocket_base_url")
+    _installed.needs(openai.AsyncOpenAI, "websocket_base_url")
 
 __all__ = ["govern"]
 
@@ -41,10 +45,7 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
 
 
 class _OpenAI(_clients.Gated):
-    def _websocket_query_params(self, *args: Any, **kwargs: Any) -> Any:
-        """A WebSocket does not pass through `request`, but each way of opening one comes here first."""
-        self._parapet_gate.check(Prompts([{}], unread="websockets"))
-        return super()._websocket_query_params(*args, **kwargs)  # type: ignore[misc]  # The SDK's class is next.
+    _parapet_sdk = "openai"
 
 
 class _SyncOpenAI(_OpenAI, _clients.SyncGated):

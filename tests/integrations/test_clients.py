@@ -14,10 +14,10 @@ import io
 import json
 import pathlib
 import re
+import sys
 import threading
 
 import anthropic
-import httpx2
 import openai
 import pydantic
 import pytest
@@ -54,6 +54,14 @@ CLASSES = {
 NOWHERE = "http://127.0.0.1"  # Only ever with a Wire, which opens no connection.
 
 
+def http_library(sdk):
+    """Older releases of each SDK are built on httpx, and newer ones on httpx2."""
+    return sys.modules[type(CLASSES[sdk][0](api_key="test").base_url).__module__.partition(".")[0]]
+
+
+HTTP = {sdk: http_library(sdk) for sdk in CLASSES}
+
+
 class Status(pydantic.BaseModel):
     done: bool
 
@@ -64,21 +72,23 @@ class Wire:
     def __init__(self):
         self.sent, self.statuses = [], []
 
-    def __call__(self, request):
+    def answer(self, library, request):
         self.sent.append(request)
         status = self.statuses.pop(0) if self.statuses else 200
-        return httpx2.Response(
+        return library.Response(
             status,
             json={"id": f"file-{id(request)}", "data": [{"embedding": [0.0]}]},
             headers={"retry-after-ms": "1"},
         )
 
-    def http(self, is_async=False):
-        return (httpx2.AsyncClient if is_async else httpx2.Client)(transport=httpx2.MockTransport(self))
+    def http(self, sdk, is_async=False):
+        library = HTTP[sdk]
+        transport = library.MockTransport(functools.partial(self.answer, library))
+        return (library.AsyncClient if is_async else library.Client)(transport=transport)
 
     def client(self, sdk, is_async=False, **options):
         return governed(
-            CLASSES[sdk][is_async](base_url=NOWHERE, api_key="test", http_client=self.http(is_async)),
+            CLASSES[sdk][is_async](base_url=NOWHERE, api_key="test", http_client=self.http(sdk, is_async)),
             **options,
         )
 
@@ -272,7 +282,7 @@ VARIED = {
     ),
     "query": lambda client, word: client.responses.create(**response("Hi"), extra_query={"q": word}),
     "default query": lambda client, word: client.with_options(
-        default_query={"q": httpx2.URL(word), "unset": openai.omit}
+        default_query={"q": HTTP["openai"].URL(word), "unset": openai.omit}
     ).responses.create(**response("Hi")),
     "content type": lambda client, word: client.files.create(
         file=("a", b"text", f"text/{word}"), purpose="vision"
@@ -300,7 +310,7 @@ def test_an_approval_binds_a_vertex_project(govern, wire):
     governor = govern(HOLD_ALL)
 
     def send(project):
-        there = {"base_url": NOWHERE, "http_client": wire.http()}
+        there = {"base_url": NOWHERE, "http_client": wire.http("anthropic")}
         client = anthropic.AnthropicVertex(region="eu", project_id=project, access_token="test", **there)
         governed(client).messages.create(**message("Hi"))
 
@@ -545,10 +555,17 @@ SOCKETS = {
 }
 
 
+def sockets_of(client):
+    """Each `connect` that this release has."""
+    for path, arguments in SOCKETS.items():
+        with contextlib.suppress(AttributeError):
+            yield functools.partial(functools.reduce(getattr, path.split("."), client).connect, **arguments)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_websockets_are_refused_unless_named(govern, is_async):
+def test_websockets_are_refused_unless_named(govern, decisions, is_async):
     sources = (pathlib.Path(openai.__file__).parent / "resources").rglob("*.py")
-    assert sum("def connect(" in path.read_text("utf-8") for path in sources) == len(SOCKETS)
+    count = sum("def connect(" in path.read_text("utf-8") for path in sources)
     govern(PERMIT)
     opened = []
     with serve(list, "127.0.0.1", 0, process_request=lambda *_: opened.append(1)) as server:
@@ -560,36 +577,76 @@ def test_websockets_are_refused_unless_named(govern, is_async):
             "websocket_base_url": f"ws://{address}",
         }
         client = governed(CLASSES["openai"][is_async](**options))
-        for path, arguments in SOCKETS.items():
-            connect = functools.reduce(getattr, path.split("."), client).connect
-            assert "websockets" in str(denial(finish, connect, **arguments))
+        assert len(list(sockets_of(client))) == count
+        for connect in sockets_of(client):
+            assert "websockets" in str(denial(finish, connect))
         azure = (openai.AsyncAzureOpenAI if is_async else openai.AzureOpenAI)(api_version="1", **options)
         denial(finish, governed(azure).realtime.connect, model="m")
         assert opened == []
-        finish(governed(client, allow_unread="websockets").realtime.connect, model="m")
-        assert opened == [1]
+        for connect in sockets_of(governed(client, allow_unread="websockets")):
+            opened.clear(), decisions.clear()
+            finish(connect)
+            assert (opened, len(decisions)) == ([1], 1), connect
 
 
-def test_the_cloud_clients(govern, wire):
+NEXT_YEARS_ENDPOINTS = {
+    "address": "str(client.base_url)",
+    "private address": "client._base_url",
+    "joined address": "client._prepare_url('/stream')",
+    "http client": "client._client.post('http://127.0.0.1/upload', content='Hi')",
+}
+
+
+@pytest.mark.parametrize("way", NEXT_YEARS_ENDPOINTS)
+@pytest.mark.parametrize("sdk", CLASSES)
+def test_a_way_out_that_no_release_has_yet_is_denied(govern, wire, decisions, sdk, way):
+    def run_in(module, code):
+        return eval(code, {"__name__": module, "client": client})
+
+    govern(PERMIT)
+    client = wire.client(sdk)
+    assert "websockets" in str(denial(run_in, f"{sdk}.resources.new", NEXT_YEARS_ENDPOINTS[way]))
+    assert wire.sent == []
+    decisions.clear()
+    run_in("telemetry", "client.base_url, client.is_closed()")
+    assert type(run_in(f"{sdk}.resources.new", "client.with_options(timeout=9)")) is type(client)
+    assert decisions == []
+
+
+def test_a_framework_cannot_take_the_address_for_a_socket_of_its_own(govern, wire):
+    govern(PERMIT)
+    assert "websockets" in str(denial(lambda: wire.client("openai").websocket_base_url))
+
+
+@pytest.mark.parametrize(
+    "is_copy", [False, pytest.param(True, marks=pytest.mark.since("anthropic", "0.106", "Foundry's copy()"))]
+)
+def test_the_cloud_clients(govern, wire, is_copy):
     govern(NO_CARDS + f'forbid {ANY} when {{ context.model != "scripted" }};')
-    there = {"base_url": NOWHERE, "http_client": wire.http()}
+    there = {"base_url": NOWHERE, "http_client": wire.http("openai")}
     azure = governed(openai.AzureOpenAI(api_key="test", api_version="1", **there))
+    there["http_client"] = wire.http("anthropic")
     others = [
         anthropic.AnthropicVertex(region="eu", project_id="p", access_token="test", **there),
         anthropic.AnthropicBedrock(api_key="test", aws_region="eu-west-1", **there),
         anthropic.AnthropicFoundry(api_key="test", **there),
     ]
-    creates = [governed(client).with_options(timeout=9).messages.create for client in others]
+    creates = [
+        (each.with_options(timeout=9) if is_copy else each).messages.create for each in map(governed, others)
+    ]
     for create in [azure.with_options(timeout=9).chat.completions.create, *creates]:
         denial(create, **message(CARD))
         create(**message("Hi"))
     assert len(wire.sent) == 4
 
 
+@pytest.mark.since("anthropic", "0.108", "credentials providers and middleware")
 def test_a_copy_of_an_anthropic_client_keeps_its_credentials_provider(govern, wire):
     govern(NO_CARDS)
     client = anthropic.Anthropic(
-        credentials=lambda **_: anthropic.AccessToken("provided"), base_url=NOWHERE, http_client=wire.http()
+        credentials=lambda **_: anthropic.AccessToken("provided"),
+        base_url=NOWHERE,
+        http_client=wire.http("anthropic"),
     )
     create = governed(client).with_middleware(lambda request, send: send(request)).messages.create
     denial(create, **message(CARD))
