@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from parapet.errors import pass_on
-from parapet.gate.block import HeldCall
+from parapet.gate.block import Block, HeldCall
 from parapet.gate.call import CallState
 from parapet.gate.context import Gatherer
 from parapet.gate.steps import Steps
@@ -60,7 +60,7 @@ class Holder:
         labels = tuple(sorted(resource.labels))
         return Request(
             Subject(as_requester(principal), resource.type, resource.name, labels, rules),
-            self._hash(f"exact {scope} {json.dumps(labels)} {exact}"),
+            self._hash(f"exact {scope}{_delegation(state.call.block)} {json.dumps(labels)} {exact}"),
             self._hash(f"loose {scope} {loose}"),
             self._shown(state.call.args, policies, scope) if state.call.gate is TOOL else None,
             self._ttl,
@@ -123,6 +123,16 @@ def answered(held: Verdict, review: Review, *, is_preview: bool) -> Verdict:
 def holding_rule(rule: PolicyRule) -> HoldingRule:
     digest = hashlib.sha256(rule.text.replace("\r\n", "\n").strip().encode()).hexdigest()
     return HoldingRule(rule.label, rule.annotations.get("review_reason", ""), digest)
+
+
+def _delegation(block: Block | None) -> str:
+    """Each party's own alters apply to a call, so an approval must not pass to other delegates, or to none.
+
+    A rejection does pass. Outside a delegation this is empty, as it is in the digests that stores hold.
+    """
+    if not (block and block.via):
+        return ""
+    return " via " + json.dumps([(who.tenant, who.id) for who in (block.principal, *block.via)])
 
 
 def _snapshot(content: Any) -> Any:

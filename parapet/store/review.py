@@ -70,9 +70,9 @@ class Request:
 
     subject: Subject
     exact: str
-    """A keyed hash of the principal, the resource and every argument. An approval is bound to it."""
+    """A keyed hash of the principal, delegates, resource and every argument. An approval is bound to it."""
     loose: str
-    """The same, blind to spelling. A rejection is bound to it."""
+    """The same, blind to spelling and to delegates. A rejection is bound to it."""
     arguments: Mapping[str, str] | None = field(repr=False)
     ttl: float
     max_pending: int

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -81,6 +82,45 @@ def test_budgets_and_reviews_are_the_outermost_principals(govern):
             governor.reviews.approve(held.value.review_id, by="maria")
             assert deploy()
         assert not denial(deploy).decision.errors
+
+
+def held_id(*args, **kwargs):
+    with pytest.raises(GovernanceReviewRequired) as held:
+        deploy(*args, **kwargs)
+    return held.value.review_id
+
+
+@pytest.fixture
+def reviews(govern):
+    """Everybody's call is held, and only a bot's is redacted."""
+    return govern(
+        PERMIT + 'permit (principal == User::"maria", action == Action::"approve", resource);'
+        '@action("review") forbid (principal, action == Action::"tool_call", resource) when { context.args.amount > 50 };'
+        f'@stage("result") @action("alter") @alter_with("redact") permit ({FOR_BOTS});'
+    ).reviews
+
+
+@pytest.mark.parametrize("others", [[], ["helper"], [BOT, "helper"], [Principal("bot", tenant="acme")]])
+def test_an_approval_holds_only_for_the_delegates_whose_call_it_was(reviews, others):
+    with governance("alice"):
+        with delegate(BOT):
+            reviews.approve(first := held_id(), by="maria")
+        with contextlib.ExitStack() as stack:
+            for other in others:
+                stack.enter_context(delegate(other))
+            assert held_id() != first
+    with governance("alice"), delegate(BOT):
+        assert CARD not in deploy()
+
+
+def test_a_delegate_cannot_spend_its_principals_approval_or_escape_a_rejection(reviews):
+    with governance("alice"):
+        reviews.approve(approved := held_id(60), by="maria")
+        reviews.reject(held_id(70), by="maria")
+        with delegate(BOT):
+            assert held_id(60) != approved
+            assert "rejected" in denial(deploy, 70).decision.reason
+        assert CARD in deploy(60)
 
 
 def test_a_delegates_prompt_vouches_for_nothing(govern):
