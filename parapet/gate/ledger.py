@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 from parapet import audit
 from parapet.errors import Refusal, StoreError, ignoring_faults, pass_on
@@ -54,6 +54,7 @@ _NO_SESSION = 'a budget is kept per session: open governance() with session=True
 _EMPTY = Past()
 _DIVISION = decimal.Context(prec=400, traps=[decimal.Inexact])
 _ATTEMPTS = 8
+STORE_TIMEOUT = 5.0
 MAX_SECONDS = 100 * 365 * 86400
 _GRACE_SECONDS = 0.5
 """Lets a commit that began in time finish, and the database name its own fault."""
@@ -81,6 +82,18 @@ def is_counted(budget: Budget, call: Call, plan: Plan) -> bool:
 
 def _model_of(call: Call) -> object:
     return call.resource.name if call.model is None else call.model
+
+
+class LedgerOptions(TypedDict, total=False):
+    """The governor's options that go to its `Ledger`, which has their defaults."""
+
+    session_ttl: float | None
+    review_ttl: float
+    review_key: str | bytes | None
+    mask_key: str | bytes | None
+    review_store: ReviewStore | None
+    max_pending_reviews: int
+    on_review: OnReview | None
 
 
 class Ledger:
@@ -583,7 +596,7 @@ def seconds(value: float, name: str) -> float:
 class Storage:
     """A governor's way to its store: opened on first need, and never waited for beyond a time limit."""
 
-    def __init__(self, url: str | None = location.DEFAULT, timeout: float = 5.0) -> None:
+    def __init__(self, url: str | None = location.DEFAULT, timeout: float = STORE_TIMEOUT) -> None:
         """With None, the environment may name the store."""
         self.url, self.timeout = location.resolve(url), seconds(timeout, "store_timeout")
         self._is_named = url is not None or location.VARIABLE in os.environ

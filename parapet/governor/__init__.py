@@ -16,11 +16,10 @@ from parapet.gate.block import process
 from parapet.gate.call import CallState, input_call, output_call, tool_call
 from parapet.gate.context import Gatherer
 from parapet.gate.decide import Gatekeeper, OnDecision, Sink
-from parapet.gate.ledger import Ledger, Storage, seconds
+from parapet.gate.ledger import STORE_TIMEOUT, Ledger, LedgerOptions, Storage, seconds
 from parapet.gate.lookups import FactsOption
 from parapet.gate.outcome import decision_of
 from parapet.gate.reviews import Reviews
-from parapet.gate.steps import OnReview
 from parapet.governor.near_misses import NearMisses
 from parapet.governor.supply import FolderSupply, Options, Read, Status, Supply
 from parapet.locks import ForkSafeLock
@@ -31,7 +30,6 @@ from parapet.policy.load.names import unknown_names
 from parapet.principal import Principal, Uid
 from parapet.scanners import Scanner
 from parapet.scorers import GroundednessScorer, Grounding, Judge, Scorers
-from parapet.store.review import ReviewStore
 
 if TYPE_CHECKING:
     from parapet.control.keys import PrivateKey
@@ -60,21 +58,15 @@ class Governor:
         transforms: Mapping[str, Callable[[str], str]] | None = None,
         check_timeout: float = 30.0,
         store: str | None = None,
-        store_timeout: float = 5.0,
-        session_ttl: float | None = None,
-        review_ttl: float = 86400,
-        review_key: str | bytes | None = None,
-        mask_key: str | bytes | None = None,
-        review_store: ReviewStore | None = None,
-        max_pending_reviews: int = 50,
-        on_review: OnReview | None = None,
+        store_timeout: float = STORE_TIMEOUT,
+        **for_ledger: Unpack[LedgerOptions],
     ) -> None:
         """Use `from_policy_dir`."""
+        if unknown := for_ledger.keys() - LedgerOptions.__optional_keys__:
+            raise TypeError(f"a governor has no option {min(unknown)!r}")
         transforms = dict(transforms or {})
-        for function in [
-            *transforms.values(),
-            *(each for each in (on_decision, on_review) if each is not None),
-        ]:
+        callbacks = [each for each in (on_decision, for_ledger.get("on_review")) if each is not None]
+        for function in [*transforms.values(), *callbacks]:
             if not callable(function) or inspect.iscoroutinefunction(function):
                 raise TypeError(
                     "on_review, on_decision and each transform must be a function that is not async"
@@ -85,13 +77,7 @@ class Governor:
         ledger = Ledger(
             Gatherer(backends, seconds(check_timeout, "check_timeout")),
             Storage(store, store_timeout),
-            session_ttl=session_ttl,
-            review_ttl=review_ttl,
-            review_key=review_key,
-            mask_key=mask_key,
-            review_store=review_store,
-            max_pending_reviews=max_pending_reviews,
-            on_review=on_review,
+            **for_ledger,
         )
         self.keeper = Gatekeeper(None, ledger, on_decision)
         """The gate that the decorators and adapters hand their calls to. It is no part of the public API."""

@@ -24,7 +24,7 @@ from parapet.control.shipper import Shipper
 from parapet.control.sources import RemoteSource
 from parapet.errors import PolicyError
 from parapet.gate.decide import Gatekeeper
-from parapet.gate.ledger import seconds
+from parapet.gate.ledger import STORE_TIMEOUT, seconds
 from parapet.governor.bundles import BundleSupply, PublicKeys
 from parapet.governor.supply import Install, Options, Status
 from parapet.store.location import FOLDER
@@ -85,7 +85,7 @@ class PlaneSupply(BundleSupply):
                 raise ValueError(
                     f"a control plane keeps up to {MAX_PENDING:,} reviews a principal, for a year"
                 )
-            wait = seconds(options.get("store_timeout", 5.0), "store_timeout")
+            wait = seconds(options.get("store_timeout", STORE_TIMEOUT), "store_timeout")
             self._links.append(Link(PlaneClient(url, timeout=wait, tls=tls), own))
             options["review_store"] = RemoteReviews(self._links[-1], share_review_args)
             options["review_key"] = options.get("review_key") or review_key(own)

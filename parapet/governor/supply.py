@@ -7,23 +7,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict
 
 from parapet import audit
 from parapet.gate.decide import Gatekeeper, OnDecision
-from parapet.gate.steps import OnReview
+from parapet.gate.ledger import LedgerOptions
 from parapet.governor.watch import Watcher
 from parapet.policy.load import Policies
 from parapet.policy.load.folder import Files, read_folder, unused_files
 from parapet.scanners import Scanner
 from parapet.scorers import GroundednessScorer, Judge
-from parapet.store.review import ReviewStore
 
 Install = Callable[[Files], Policies]
 Read = Callable[[], Files]
 
 
-class Options(TypedDict, total=False):
+class Options(LedgerOptions, total=False):
     on_decision: OnDecision | None
     log_decisions: bool
     groundedness: str | GroundednessScorer
@@ -34,13 +32,6 @@ class Options(TypedDict, total=False):
     check_timeout: float
     store: str | None
     store_timeout: float
-    session_ttl: float | None
-    review_ttl: float
-    review_key: str | bytes | None
-    mask_key: str | bytes | None
-    review_store: ReviewStore | None
-    max_pending_reviews: int
-    on_review: OnReview | None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
