@@ -1,4 +1,4 @@
-"""Finding the decision events in a log that holds other lines too."""
+"""Reading decision events from a log, and what came of each, for the console and the commands alike."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
+from parapet.gate.holding import REJECTED
 from parapet.principal import Uid
 
 MAX_LINE_BYTES = 1 << 20
@@ -21,6 +22,7 @@ _WRAPPERS = ("log", "message", "msg", "MESSAGE")  # Where Docker, journald and J
 _UID = re.compile(r'(Tool|Model|Answer)::"(.*)"', re.DOTALL)
 _ESCAPE = re.compile(r'\\(?:u\{([0-9a-f]{1,4})\}|(["\\]))')
 _FAILED = re.compile(r"(policy[0-9]+): (.*)", re.DOTALL)
+NO_PERMIT = "(no permit)"
 
 
 class Filing(NamedTuple):
@@ -79,6 +81,11 @@ class AuditLine(NamedTuple):
     def unnamed(self) -> bool:
         """Whether a policy without an `@id` took part."""
         return len({*self.determining, *self.failed}) > len(self.names)
+
+    @property
+    def is_hard_denial(self) -> bool:
+        """As against the repeat of a call that a reviewer has rejected, which its review rules do cause."""
+        return self.effect == "deny" and not self.reason.startswith(REJECTED)
 
     @property
     def is_default_deny(self) -> bool:
@@ -163,3 +170,28 @@ def _is_sound(effect: object, shadow: object, *lists: object) -> bool:
             for each in (*lists, [*shadow.values()])
         )
     )
+
+
+class KnownRule(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+
+def outcome_of(event: AuditLine, rules: Mapping[str, KnownRule]) -> Filing:
+    """`rules` are those that decided, by positional id. Without them, no rule's kind or place is known."""
+    if event.is_rejection:  # A person caused it, and not the permit that let them.
+        return Filing("deny", [], {})
+    if rules and all(id in rules for id in event.determining):
+        # A review rule may match a call that is denied, but it is never why.
+        idle = {id for id in event.determining if event.is_hard_denial and rules[id].kind == "review"}
+        deciding = [id for id in event.determining if id not in idle]
+        failed = [id for id in event.failed if id in rules]
+        names = [*dict.fromkeys(rules[id].name for id in (*deciding, *failed))]
+    else:
+        names = event.names or ([] if event.effect == "allow" else event.determining)
+    shadow = {rules[label].name if label in rules else label: would for label, would in event.shadow.items()}
+    lacks_permit = event.is_hard_denial and not (names or event.errors)
+    return Filing(event.effect, [NO_PERMIT] if lacks_permit else names, shadow)

@@ -2,38 +2,55 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from parapet.authoring.events import EFFECTS, AuditLine, Filing
-from parapet.authoring.outcome import outcome_of
+from parapet.authoring.events import EFFECTS, NO_PERMIT, AuditLine, Filing, outcome_of
 
 REVIEWER, NO_ID, NO_POLICY = "(a reviewer)", "(no @id)", "(no policy)"
 
 Table = defaultdict[str, Counter[str]]
 
 
+class _Matched(NamedTuple):
+    """The policies that a decision lists, by position and by `@id`, under one version of the folder."""
+
+    digest: str
+    ids: tuple[str, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, event: AuditLine) -> _Matched:
+        return cls(event.digest, tuple(event.determining), tuple(event.names))
+
+
 class Report:
     def __init__(self) -> None:
         self._total: Counter[str] = Counter()
-        self._tables: dict[str, Table] = {
-            name: defaultdict(Counter) for name in ("policies", "resources", "principals")
-        }
+        self._resources: Table = defaultdict(Counter)
+        self._principals: Table = defaultdict(Counter)
+        self._policies: Table = defaultdict(Counter)
         self._shadows: dict[str, Table] = defaultdict(lambda: defaultdict(Counter))
         self._digests: set[str] = set()
         self._first = self._last = ""
+        # A review rule may match a denied call, but is never its cause. An agent's own log shows that a
+        # policy is one only by a call that it held, which may come later. So those causes are counted last.
+        self._holds: set[_Matched] = set()
+        self._denials: Counter[_Matched] = Counter()
 
     def add(self, event: AuditLine) -> None:
-        policies, resources, principals = self._tables.values()
         principal = event.principal or "(no principal)"
         outcome = event.outcome or outcome_of(event, {})
-        for counts in (
-            self._total,
-            resources[event.resource],
-            principals[principal],
-            *(policies[name] for name in _policies(event, outcome)),
-        ):
+        rows = [self._total, self._resources[event.resource], self._principals[principal]]
+        if event.effect == "review":
+            self._holds.add(_Matched.of(event))
+        if event.is_hard_denial and not (event.outcome or event.errors):
+            self._denials[_Matched.of(event)] += 1
+        else:
+            rows += [self._policies[name] for name in _causes(event, outcome)]
+        for counts in rows:
             counts[outcome.effect] += 1
             if event.errors:
                 counts["errors"] += 1
@@ -56,22 +73,39 @@ class Report:
             "first": self._first,
             "last": self._last,
             "policy_digests": sorted(self._digests - {""}),
-            **{name: _rows(table) for name, table in self._tables.items()},
+            "policies": _rows(self._by_policy()),
+            "resources": _rows(self._resources),
+            "principals": _rows(self._principals),
             "shadow": {
                 policy: {name: dict(counts.most_common()) for name, counts in tables.items()}
                 for policy, tables in shadows
             },
         }
 
+    def _by_policy(self) -> Table:
+        review_ids = {(held.digest, id) for held in self._holds for id in held.ids}
+        review_names = {(held.digest, name) for held in self._holds for name in held.names}
+        table = copy.deepcopy(self._policies)
+        for (digest, ids, names), number in self._denials.items():
+            ids = tuple(id for id in ids if (digest, id) not in review_ids)
+            names = tuple(name for name in names if (digest, name) not in review_names)
+            for name in _named(names, ids) or [NO_PERMIT]:
+                table[name]["deny"] += number
+        return table
 
-def _policies(event: AuditLine, outcome: Filing) -> list[str]:
+
+def _causes(event: AuditLine, outcome: Filing) -> list[str]:
     """Every decision gets a row, also where the outcome has no name for its cause."""
     if event.is_rejection:
         return [REVIEWER]
     if event.outcome or not event.unnamed:
         return outcome.policies or [NO_POLICY]
-    # An event does not say which of its positions an @id belongs to.
-    return [*outcome.policies, NO_ID] if event.names else list({*event.determining, *event.failed})
+    return _named(event.names, {*event.determining, *event.failed})
+
+
+def _named(names: Collection[str], ids: Collection[str]) -> list[str]:
+    """An event does not say which of its positions an @id belongs to."""
+    return [*names, *[NO_ID] * (len(ids) > len(names))] if names else [*ids]
 
 
 def _row(counts: Counter[str]) -> dict[str, int]:

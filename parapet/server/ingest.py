@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, get_args
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from parapet.authoring.events import AuditLine
-from parapet.authoring.outcome import outcome_of
+from parapet.authoring.events import AuditLine, outcome_of
 from parapet.control.protocol import MAX_EVENT_BYTES, DecisionEvent, Effect, Receipt
 from parapet.control.signing import CLOCK_SKEW
 from parapet.server import filing, gaps

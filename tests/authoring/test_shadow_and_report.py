@@ -234,6 +234,38 @@ def test_report_counts_what_came_of_a_rejection(cli, log, tmp_path):
     assert (found["shadow"], found["damaged_lines"]) == ({}, 1)
 
 
+@pytest.mark.parametrize(("label", "name"), [('@id("large")', "large"), ("", "policy2")])
+def test_report_counts_no_review_rule_as_the_cause_of_a_hard_denial(cli, govern, tmp_path, label, name):
+    governor = govern(
+        'permit (principal == User::"alice", action, resource);'
+        f'@id("cap") forbid {REFUND} when {{ context.args.amount > 1000 }};'
+        f'{label} @action("review") forbid {REFUND} when {{ context.args.amount > 100 }};'
+        'permit (principal == User::"maria", action == Action::"approve", resource);'
+    )
+    governor.add_sink((events := []).append)
+
+    def call(who, amount):
+        return denial(governor.authorize_tool, "refund", {"amount": amount}, principal=who)
+
+    call("alice", 5000), call("bob", 500)  # Before any line shows which rule is a review.
+    governor.reviews.reject(call("alice", 500).review_id, by="maria")
+    call("alice", 500)
+    elsewhere = events[0] | {
+        "policy_digest": "other",
+        "policy_ids": [name],
+        "determining_policies": ["policy2"],
+    }
+    (tmp_path / "a.log").write_text("\n".join(map(json.dumps, events)))
+    (tmp_path / "b.log").write_text(json.dumps(elsewhere))
+    assert cli("report", "a.log", "--json").json["policies"] == {
+        "cap": row(0, 1),
+        "(no permit)": row(0, 1),
+        "(a reviewer)": row(0, 1),
+        name: row(0, 1) | {"review": 1},
+    }
+    assert cli("report", "a.log", "b.log", "--json").json["policies"][name]["deny"] == 2
+
+
 def test_report_without_an_event_fails(cli, tmp_path):
     (tmp_path / "a.log").write_text("hello\n")
     ran = cli("report", "a.log")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from parapet import audit
-from parapet.authoring.outcome import NO_PERMIT
+from parapet.authoring.events import NO_PERMIT
 from parapet.server.access import Plane
 from parapet.server.console import downloads
 from parapet.server.console.chart import draw

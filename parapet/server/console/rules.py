@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Request, Response
 
-from parapet.authoring.outcome import NO_PERMIT
+from parapet.authoring.events import NO_PERMIT
 from parapet.server.access import Plane
 from parapet.server.console.chart import draw
 from parapet.server.console.pages import PageRoute, render
