@@ -22,7 +22,7 @@ from parapet.policy.vocabulary import ANSWER, MODEL, TOOL, GateKind, Resource
 from parapet.principal import Principal, as_principal, names
 from parapet.scorers import Grounding
 from parapet.values.masks import Masks
-from parapet.values.messages import CREDENTIALS, model_of
+from parapet.values.messages import addresses_in, model_of, without_credentials
 from parapet.values.objects import fields_of
 from parapet.values.text import Text
 
@@ -146,14 +146,21 @@ class CallState:
 
 
 def input_call(prompt: Any, name: str, principal: Principal | str | None = None, raises: bool = True) -> Call:
-    model = None
+    model, unscanned = None, {}
     if isinstance(prompt, Mapping):
-        model = model_of(prompt)
-        if not CREDENTIALS.isdisjoint(prompt) or type(prompt) is not dict:
-            prompt = {key: value for key, value in prompt.items() if key not in CREDENTIALS}
+        model, prompt = model_of(prompt), without_credentials(prompt)
+        unscanned = {name: prompt.pop(name) for name in addresses_in(prompt) if name in prompt}
     block, who = _caller(name, principal)
     return Call(
-        MODEL, Resource("Model", name), block, who, prompt, can_alter=False, raises=raises, model=model
+        MODEL,
+        Resource("Model", name),
+        block,
+        who,
+        prompt,
+        can_alter=False,
+        raises=raises,
+        model=model,
+        unscanned=unscanned,
     )
 
 

@@ -6,9 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import AsyncIterator, Callable, Generator
-from typing import Any, Self
-
-import wrapt
+from typing import Any
 
 from parapet.errors import GovernanceDenied, ignoring_faults, pass_on
 from parapet.gate import workers
@@ -21,6 +19,7 @@ from parapet.policy.decide import Verdict
 from parapet.policy.vocabulary import TOOL
 from parapet.values.pin import Pin
 from parapet.values.streams import (
+    ENDED,
     AsyncReplay,
     Held,
     drain,
@@ -28,6 +27,8 @@ from parapet.values.streams import (
     is_cursor,
     is_stream,
     replay,
+    tapped,
+    unwrapped,
     without_emptied,
 )
 from parapet.values.text import is_small
@@ -57,18 +58,24 @@ class Delivery:
 
     def of(self, result: Any) -> Any:
         """What a plain function's caller gets for `result`."""
+        if not self._opening and (wrapped := unwrapped(result)):
+            return wrapped[1](self.of(wrapped[0]))
         if type(result) in FINISHED:
             return self._value(result)
         if inspect.iscoroutine(result) or (inspect.isawaitable(result) and self._has_work()):
             return self._awaited(result)
+        if is_stream(result):  # One that can be read in both ways is read as it was called.
+            return self._stream(result)
         if isinstance(result, AsyncIterator):  # Only a coroutine could drain it before returning.
             if self._has_work(streamed=True):
                 return steps_async(lambda: self.watch(result), self._step())
             return self._flowing(result, steps_async)
-        return self._stream(result) if is_stream(result) else self._value(result)
+        return self._value(result)
 
     async def of_async(self, result: Any) -> Any:
         """What a coroutine's caller gets for `result`."""
+        if not self._opening and (wrapped := unwrapped(result)):
+            return wrapped[1](await self.of_async(wrapped[0]))
         if type(result) not in FINISHED:
             if inspect.isawaitable(result) and self._has_work():
                 return self._awaited(result)
@@ -188,10 +195,9 @@ class Delivery:
         """A stream that no policy gates flows as it comes."""
         if self._entry and self._is_source:
             self._entry.end(Outcome.RETURNED, held := Held())
-            tap = held.admit
             if isinstance(stream, types.GeneratorType | types.AsyncGeneratorType):
-                return drive(stream, self._step(), tap)
-            return AsyncTapped(stream, tap) if drive is steps_async else Tapped(stream, tap)
+                return drive(stream, self._step(), held.admit)
+            return tapped(stream, lambda item: item is ENDED or held.admit(item))
         return carried(self._keep(stream), self._step())
 
 
@@ -229,37 +235,3 @@ def is_signal(error: Exception) -> bool:
     return isinstance(error, GovernanceDenied) or any(
         kind.__name__ in _SIGNALS.get(kind.__module__.partition(".")[0], ()) for kind in type(error).__mro__
     )
-
-
-class _Tap(wrapt.BaseObjectProxy[Any]):
-    """An iterator with methods of its own, such as a cursor, whose items are shown to a tap as they pass."""
-
-    def __init__(self, stream: Any, tap: Callable[[Any], object]) -> None:
-        super().__init__(stream)
-        self._self_tap = tap
-
-
-class Tapped(_Tap):
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        self._self_tap(item := next(self.__wrapped__))
-        return item
-
-    def __enter__(self) -> Self:
-        self.__wrapped__.__enter__()
-        return self
-
-
-class AsyncTapped(_Tap):
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        self._self_tap(item := await anext(self.__wrapped__))
-        return item
-
-    async def __aenter__(self) -> Self:
-        await self.__wrapped__.__aenter__()
-        return self

@@ -24,7 +24,7 @@ from parapet.gate.signature import Args, Binder, Kwargs, injected_parameters
 from parapet.parts import Outcome
 from parapet.policy.vocabulary import ANSWER, MODEL, RESULT, TOOL, Resource
 from parapet.principal import names
-from parapet.values.messages import CREDENTIALS, model_of
+from parapet.values.messages import addresses_in, model_of, with_credentials, without_credentials
 from parapet.values.objects import SDK_PACKAGES
 from parapet.values.streams import Held, Replay, is_stream
 
@@ -73,7 +73,6 @@ class Guard:
             injected |= injected_parameters(inner, self.binder.signature)
         self.hidden = injected.union(filter(None, [self.binder.receiver]))
         """Parameters that neither policies nor scanners see."""
-        self.unscanned = CREDENTIALS if resource_type == "Model" else frozenset()
         self.scan = None if scan is None else frozenset(names(scan, "scan"))
         self.lookups = lookups(facts)
         for parameter in [
@@ -166,6 +165,9 @@ class _Unnamed(dict[str, Any]):
 class Invocation:
     """Made where the function is called, so it belongs to that block wherever it goes on to run."""
 
+    _has_bare_config = False
+    """Whether a model call's `config` is judged as a copy without its credentials."""
+
     def __init__(
         self, guard: Guard, function: Callable[..., Any], receiver: Args, args: Args, kwargs: Kwargs
     ) -> None:
@@ -255,10 +257,13 @@ class Invocation:
         scanned = visible = self.arguments
         if guard.hidden:
             scanned = visible = {name: value for name, value in visible.items() if name not in guard.hidden}
+        if gate is MODEL:
+            visible = without_credentials(visible, keep=guard.scan or ())
         if guard.scan is not None:
             scanned = {name: value for name, value in visible.items() if name in guard.scan}
-        elif guard.unscanned:
-            scanned = {name: value for name, value in visible.items() if name not in guard.unscanned}
+        elif gate is MODEL:
+            addresses = addresses_in(visible)
+            scanned = {name: value for name, value in visible.items() if name not in addresses}
         self.scanned = scanned
         principal = block.principal if block else None
         if gate is TOOL:
@@ -268,8 +273,8 @@ class Invocation:
             return Call(
                 gate, guard.resource, block, principal, scanned, args, self.refusal, facts, has_history
             )
-        left_out = () if guard.scan is None else visible.keys() - guard.scan - guard.unscanned
-        unscanned, model = {name: visible[name] for name in left_out}, model_of(visible)
+        self._has_bare_config = "config" in scanned and scanned["config"] is not self.arguments["config"]
+        unscanned = {name: each for name, each in visible.items() if name not in scanned}
         return Call(
             gate,
             guard.resource,
@@ -277,7 +282,7 @@ class Invocation:
             principal,
             scanned,
             refusal=self.refusal,
-            model=model,
+            model=model_of(visible),
             unscanned=unscanned,
         )
 
@@ -329,6 +334,9 @@ class Invocation:
             for name in self.scanned.keys() - allowed.keys():  # A keyword that was itself redacted.
                 del self.kwargs[name]
             self._replace({name: new for name, new in allowed.items() if new is not self.scanned.get(name)})
+        if self._has_bare_config and self.opening:
+            config = with_credentials(self.opening.payload["config"], self.arguments["config"])
+            self._replace({"config": config})
         if self.opening and self.opening.meter:
             return self.opening.meter.watch(self.function(*self.args, **self.kwargs))
         return self.function(*self.args, **self.kwargs)

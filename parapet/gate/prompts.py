@@ -7,12 +7,12 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from parapet.errors import Refusal, ignoring_faults
 from parapet.parts import Author, Outcome, Part, Unattributed
 from parapet.policy.vocabulary import RESULT
-from parapet.values import messages
+from parapet.values import blocks, messages
 from parapet.values.objects import Kept
 from parapet.values.streams import Held, is_stream
 from parapet.values.text import as_json, source_text
@@ -33,7 +33,10 @@ _AUTHORS = {
 }
 _SPEAKERS = (Author.USER, Author.MODEL)
 _part, _PLAIN = functools.partial(tuple.__new__, Part), Part(Author.USER, "")[2:]
-_INSTRUCTIONS = ("system", "instructions", "system_prompt", "system_instruction", "system_message")
+_INSTRUCTIONS = (
+    *("system", "instructions", "system_prompt", "system_instruction", "systemInstruction"),
+    "system_message",
+)
 _HISTORIES = _words("messages input contents")
 _SETTINGS = (messages.SETTINGS | messages.CREDENTIALS).union(
     _INSTRUCTIONS,
@@ -45,7 +48,8 @@ _SETTINGS_OF_A_REQUEST = _SETTINGS | _words(
     "context_management conversation diagnostics fallback_credit_token fallbacks inference_geo logit_bias "
     "mcp_servers metadata moderation options parse_as prediction prompt_cache_key prompt_cache_options "
     "prompt_cache_retention resumption safety_identifier speed storage_routing text text_format thread user "
-    "user_profile_id web_search_options workspace_id"
+    "user_profile_id web_search_options workspace_id api_base headers litellm_metadata generationConfig "
+    "requestMetadata projectIdentifier additionalModelRequestFields"
 )
 """Beside the messages these are the API's. In a function without any, `text` or `user` may be the prompt."""
 _CALL = re.compile(r"\w*tool_use|\w+_call|(builtin-)?tool-call")
@@ -59,6 +63,20 @@ class Prompt(Kept):
     def parts(self) -> Iterable[Part]:
         """Oldest first."""
         return read_prompt(list(self))
+
+
+class Unwrapped(Part):
+    """A result out of the `{"result": …}` that an API wants around it. The tool may have returned either."""
+
+    wrapper: str
+    is_text: bool
+
+    def whole(self) -> str:
+        return f'{{"{self.wrapper}": {_dump(self.text) if self.is_text else self.text}}}'
+
+    def _replace(self, **changes: Any) -> Self:
+        vars(copy := super()._replace(**changes)).update(vars(self))
+        return copy
 
 
 def read_prompt(prompt: Any) -> list[Part]:
@@ -97,11 +115,18 @@ class _PromptReader:
         """Whether the message that is being read has the user's role."""
 
     def request(self, fields: Fields) -> None:
+        if config := _fields(fields.get("config")):  # Google's SDK keeps these among its settings.
+            http = _fields(_first(config, "http_options", "httpOptions"))
+            fields = {
+                "system_instruction": _first(config, "system_instruction", "systemInstruction"),
+                "extra_body": _first(http, "extra_body", "extraBody"),
+                **fields,
+            }
         if isinstance(extra := fields.get("extra_body"), Mapping):
             fields = {**fields, **extra}
         for name in _INSTRUCTIONS:
-            if name in fields:
-                self.read(fields[name], Author.INSTRUCTIONS)
+            if (given := fields.get(name)) is not None:  # Gemini ignores the role of these.
+                self.read(_fields(given).get("parts") or given, Author.INSTRUCTIONS)
         settings = _SETTINGS if _HISTORIES.isdisjoint(fields) else _SETTINGS_OF_A_REQUEST
         for name, value in fields.items():
             if name not in settings:
@@ -157,10 +182,13 @@ class _PromptReader:
         if len(fields) == 2 and fields.get("type") == "text" and type(text := fields.get("text")) is str:
             self._say(author, text)  # A short cut for the commonest block.
             return True
+        if in_chat and len(fields) == 1 and type(text := fields.get("text")) is str:
+            self._say(author, text)
+            return True
         kind = _first(fields, "type", "part_kind")
         kind = kind if isinstance(kind, str) else ""
-        if _is_message(fields):
-            return self._message(fields, self.role(fields["role"]))
+        if _is_message(fields) or blocks.is_content(fields):
+            return self._message(fields, self.role(fields.get("role")))
         if kind in _AUTHORS and "content" in (message := _fields(fields.get("data")) or fields):
             return self._message(message, _AUTHORS[kind])  # LangChain's, and their dumps.
         if fields.get("kind") in ("request", "response") and "parts" in fields:  # Pydantic AI's.
@@ -177,25 +205,17 @@ class _PromptReader:
         elif kind in ("text", "input_text", "output_text", "refusal"):
             said_by = Author.MODEL if kind in ("output_text", "refusal") and not in_chat else author
             self.read(_first(fields, "text", "content", "refusal"), said_by)
-        elif in_chat and not kind:
-            self._untyped(fields, author)
+        elif not kind and (in_chat or blocks.is_block(fields)):
+            self._record(blocks.typed(fields), author, True)
+            return in_chat
         elif not (in_chat or _UNSAID.fullmatch(kind) or messages.is_media(fields)):
             self._other(fields, author)
             return False
         return True
 
-    def _untyped(self, fields: Fields, author: Author) -> None:
-        """Google's parts have a field for each kind."""
-        if call := _fields(_first(fields, "function_call", "functionCall")):
-            self._call(call)
-        elif response := _fields(_first(fields, "function_response", "functionResponse")):
-            self._result(response, response.get("response"))
-        elif not fields.get("thought"):
-            self.read(fields.get("text"), author)
-
     def _other(self, fields: Fields, author: Author) -> None:
         """A record that is no message: a request, a response, a tool's schema or the application's data."""
-        if "choices" in fields or fields.get("object") == "response":
+        if "choices" in fields or fields.get("object") == "response" or messages.is_response(fields):
             return
         if (
             "input_schema" in fields
@@ -253,6 +273,9 @@ class _PromptReader:
             or fields.get("part_kind") == "retry-prompt"
         )
         self._is_new_round = True
+        if fields.get("type") == blocks.RESULT:
+            self.parts.append(_from_blocks(name, arguments, result, is_error=bool(is_error)))
+            return
         part = result_part(name, arguments, result, is_error=bool(is_error))
         is_about_the_answer = not name and part.outcome is Outcome.FAILED and "part_kind" in fields
         self.parts.append(Part(Author.MODEL, part.text) if is_about_the_answer else part)
@@ -347,13 +370,36 @@ def result_part(tool: str, arguments: object, result: object, *, is_error: bool 
     return Part(Author.TOOL, text, tool, arguments_text(arguments), outcome)
 
 
+def _from_blocks(tool: str, arguments: object, content: object, *, is_error: bool) -> Part:
+    """The same for a result in blocks with no `type`, where JSON has to be an object."""
+    match content:
+        case [{"json": {"result": inner} | {"output": inner} as whole}] if len(whole) == 1:
+            part = Unwrapped(*result_part(tool, arguments, inner, is_error=is_error))
+            (part.wrapper,), part.is_text = whole, isinstance(inner, str)
+            return part
+        case [{"json": value}] | [{"text": value}]:
+            return result_part(tool, arguments, value, is_error=is_error)
+    return result_part(tool, arguments, _untyped_text(content), is_error=is_error)
+
+
+def _untyped_text(content: object) -> str:
+    if not (isinstance(content, list) and all(isinstance(block, dict) for block in content)):
+        return shown_text(content)
+    said = (block["json"] if "json" in block else _typed(block) for block in content)
+    return "\n".join(filter(None, map(shown_text, said)))
+
+
+def _typed(block: Fields) -> Fields:
+    return block if "type" in block else blocks.typed(block)
+
+
 def shown_text(content: object) -> str:
     """The words of content blocks, and anything else as JSON."""
     tree = Tree(content)
     if isinstance(content := tree.root, list):
-        blocks = [_block_text(block) for block in content]
-        if blocks and None not in blocks:
-            return "\n".join(filter(None, blocks))
+        texts = [_block_text(block) for block in content]
+        if texts and None not in texts:
+            return "\n".join(filter(None, texts))
     elif (text := _block_text(content)) is not None:
         return text
     return source_text(tree)
@@ -375,9 +421,17 @@ def _block_text(fields: Any) -> str | None:
             "url" in fields and "data" not in fields
         ):
             heading = (fields.get(name) for name in ("title", "source", "url", "context"))
-            lines = [*(line for line in heading if isinstance(line, str)), shown_text(body)]
+            lines = [*(line for line in heading if isinstance(line, str)), _body_text(body)]
             return "\n".join(filter(None, lines))
     return None
+
+
+def _body_text(body: object) -> str:
+    return (
+        _untyped_text(body)
+        if isinstance(body, list) and all(map(blocks.is_block, body))
+        else shown_text(body)
+    )
 
 
 def _stopped(text: str) -> tuple[str, Outcome] | None:

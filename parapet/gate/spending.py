@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import decimal
 import inspect
+import re
 import types
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
@@ -15,28 +16,52 @@ from parapet.errors import MissingExtra, Refusal, ignoring_faults
 from parapet.gate.block import Reentry, current, steps, steps_async
 from parapet.lazy import require_extra
 from parapet.policy.load.checks import Budget, Price
-from parapet.values.objects import SDK_PACKAGES
+from parapet.values.objects import is_from_sdk
+from parapet.values.streams import ENDED, is_stream, tapped, unwrapped
 
 _CHARS_PER_TOKEN = 4
 _USUAL_OUTPUT = 1000
 """The tokens that are reserved for a response whose request sets no limit."""
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LIMITS = (
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig.maxTokens"),
+    *("config.max_output_tokens", "config.maxOutputTokens"),
+)
+_CHOICES = ("n", "config.candidate_count", "config.candidateCount")
+_BEDROCK_ID = re.compile(r"arn:aws[\w-]*:bedrock:|[a-z][a-z-]+\.[a-z]")
+_GOOGLE_PATH = re.compile(r"(projects/[^/]+/locations/[^/]+/)?(publishers/google/)?models/")
 _NO_PRICE = "a budget sums this model's cost, but its price is unknown: add it to [prices] in checks.toml"
 
 # The names that the SDKs and frameworks use.
-_HOLDERS = ("usage", "usage_metadata", "usage_details", "response.usage", "message.usage")
-_INPUT = ("input_tokens", "prompt_tokens", "input_token_count", "prompt_token_count")
-_OUTPUT = ("output_tokens", "completion_tokens", "output_token_count", "candidates_token_count")
+_HOLDERS = ("usage", "usage_metadata", "usage_details", "response.usage", "message.usage", "metadata.usage")
+_INPUT = ("input_tokens", "prompt_tokens", "input_token_count", "prompt_token_count", "inputTokens")
+_OUTPUT = (
+    "output_tokens",
+    "completion_tokens",
+    "output_token_count",
+    "candidates_token_count",
+    "outputTokens",
+)
 _CACHE_READ = (
     "cache_read_input_tokens",
+    "cacheReadInputTokens",
     "cache_read_tokens",
     "cached_content_token_count",
     "prompt_tokens_details.cached_tokens",
     "input_tokens_details.cached_tokens",
     "input_token_details.cache_read",
 )
-_CACHE_WRITE = ("cache_creation_input_tokens", "cache_write_tokens", "input_token_details.cache_creation")
-_MORE_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens", "tool_use_prompt_token_count")
+_CACHE_WRITE = (
+    "cache_creation_input_tokens",
+    "cacheWriteInputTokens",
+    "cache_write_tokens",
+    "input_tokens_details.cache_write_tokens",
+    "prompt_tokens_details.cache_write_tokens",
+    "input_token_details.cache_creation",
+)
+_MORE_INPUT = (
+    *("cache_read_input_tokens", "cache_creation_input_tokens", "tool_use_prompt_token_count"),
+    *("cacheReadInputTokens", "cacheWriteInputTokens"),
+)
 """What these providers leave out of their count of the input."""
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "message_stop")
 
@@ -54,7 +79,7 @@ def estimate(chars: int, *requests: Any) -> TokenCount:
     mappings = [each for each in requests if isinstance(each, Mapping)]
     options = [*(each.get("extra_body") for each in mappings), *mappings]
     limit = next(filter(None, (_count(each, *_LIMITS) for each in options)), _USUAL_OUTPUT)
-    choices = next(filter(None, (_count(each, "n") for each in options)), 1)
+    choices = next(filter(None, (_count(each, *_CHOICES) for each in options)), 1)
     return TokenCount(-(-chars // _CHARS_PER_TOKEN), limit * choices)
 
 
@@ -83,10 +108,18 @@ def _listed_cost(model: str, tokens: TokenCount) -> Decimal:
         cache_write_tokens=tokens.cache_write,
     )
     with contextlib.suppress(LookupError):  # Its text quotes the name.
-        # LiteLLM's way to name a model is "provider/model".
-        provider = "litellm" if "/" in model else None
-        return genai_prices.calc_price(usage, model, provider_id=provider).total_price
+        name, provider = _listed_as(model)
+        return genai_prices.calc_price(usage, name, provider_id=provider).total_price
     raise Refusal(_NO_PRICE)
+
+
+def _listed_as(model: str) -> tuple[str, str | None]:
+    """A model's name in the list of prices, and whose part of the list has it."""
+    if _BEDROCK_ID.match(model):
+        return model, "aws"
+    if path := _GOOGLE_PATH.match(model):
+        return model[path.end() :], "google"
+    return model, "litellm" if "/" in model else None  # LiteLLM's way is "provider/model".
 
 
 def _at(value: Any, path: str) -> Any:
@@ -96,7 +129,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _is_last(event: Any) -> bool:
-    return _at(event, "type") in _LAST_EVENTS
+    return _at(event, "type") in _LAST_EVENTS or _at(event, "metadata.usage") is not None
 
 
 def _count(value: Any, *paths: str) -> int:
@@ -108,8 +141,10 @@ def _reported(response: Any) -> TokenCount:
     usage = next((found for path in _HOLDERS if (found := _at(response, path)) is not None), None)
     if usage is None:
         return TokenCount()
+    # LiteLLM repeats Anthropic's counts beside a total that has them already.
+    more = () if _count(usage, "prompt_tokens") else _MORE_INPUT
     return TokenCount(
-        _count(usage, *_INPUT) + sum(_count(usage, name) for name in _MORE_INPUT),
+        _count(usage, *_INPUT) + sum(_count(usage, name) for name in more),
         _count(usage, *_OUTPUT) + _count(usage, "thoughts_token_count"),
         _count(usage, *_CACHE_READ),
         _count(usage, *_CACHE_WRITE),
@@ -173,7 +208,9 @@ class Meter:
         return await self.watch_async(await coroutine)
 
     def _followed(self, stream: Any) -> Any:
-        if type(stream).__module__.partition(".")[0] in SDK_PACKAGES and hasattr(stream, "_iterator"):
+        if (wrapped := unwrapped(stream)) and is_stream(wrapped[0]):
+            return wrapped[1](self._tapped(wrapped[0]))
+        if is_from_sdk(stream) and hasattr(stream, "_iterator"):
             fields = vars(stream)  # Changed in place, so that the stream keeps its class.
             inner = fields["_iterator"]
             is_async = inspect.isasyncgen(inner)
@@ -181,9 +218,31 @@ class Meter:
                 self._to_last_async(inner) if is_async else self._to_last(inner)
             )
             return stream
+        if is_from_sdk(stream) and isinstance(stream, Iterator | AsyncIterator):
+            return self._tapped(stream)
         if isinstance(stream, types.GeneratorType):
             return self._to_its_end(stream)
         return self._to_its_end_async(stream) if isinstance(stream, types.AsyncGeneratorType) else None
+
+    def _tapped(self, stream: Any) -> Any:
+        def tap(event: Any) -> None:
+            if self._ends(stream, event):
+                self.settle()
+
+        async def tap_async(event: Any) -> None:
+            if self._ends(stream, event):
+                await self.settle_async()
+
+        return tapped(stream, tap, tap_async)
+
+    def _ends(self, stream: Any, event: Any) -> bool:
+        """Take a stream's next event, and say whether the response is now complete."""
+        if event is not ENDED:
+            self.see(event)
+            return _is_last(event)
+        with ignoring_faults():  # LiteLLM keeps the provider's counts out of the chunks, unless it is asked.
+            self.see({"usage": stream.final_usage()})
+        return True
 
     def _to_last(self, events: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """An SDK's stream is one response, and a reader that has its last event need not ask for more."""

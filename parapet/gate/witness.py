@@ -24,7 +24,7 @@ from parapet.gate.conversation import TOO_LONG, Conversation, is_flat, unmasked
 from parapet.gate.history import StoredHistory
 from parapet.gate.ledger import Ledger
 from parapet.gate.origins import Effort, Origins, Written, spellings, stands_in
-from parapet.gate.prompts import arguments_text, cause_of, parsed, shown_text
+from parapet.gate.prompts import Unwrapped, arguments_text, cause_of, parsed, shown_text
 from parapet.lazy import load_once
 from parapet.locks import ForkSafeLock
 from parapet.parts import Author, Outcome, Part, Unattributed
@@ -162,7 +162,9 @@ class Trail:
             elif part.outcome is Outcome.RETURNED and not self._has_returned(text):
                 self.digests = {}  # Another block of the session may have returned it since.
                 self.add("result", text, True if ("result", text, True) in own else None)
-                if wrapped := _WRAPPED.fullmatch(text):
+                if isinstance(part, Unwrapped):
+                    self.add("result", part.whole(), None)
+                elif wrapped := _WRAPPED.fullmatch(text):
                     self.add("result", wrapped[1].strip(), None)
 
     def _has_returned(self, text: str) -> bool:

@@ -18,11 +18,12 @@ from parapet.scanners import Scanners
 from parapet.scanners.engine import joined as as_one
 from parapet.scanners.redaction import Mark, redacted
 from parapet.scanners.text import normalise
-from parapet.values import messages, signed, streams
+from parapet.values import blocks, messages, signed, streams
 from parapet.values.text import MESSAGE, PLAIN, Channels, Joined, Steps, Text, Walk, is_held, label_of, placed
 from parapet.values.tree import Node, Tree, edited, mapped, rebuilt
 
 _PATTERNS = frozenset({"patterns"})
+_LOGPROBS = blocks.spellings("logprobs logprobs_result")
 
 
 class Alter(Walk):
@@ -42,14 +43,14 @@ class Alter(Walk):
         return changed
 
     def skips(self, steps: Steps, scope: int) -> bool:
-        is_setting = self._is_request and bool(steps) and steps[0] in messages.SETTINGS
+        is_setting = self._is_request and messages.is_setting(steps)
         return is_setting or (scope != PLAIN and steps[-1] in messages.STRUCTURE)
 
     def scalar(self, text: str, steps: Steps, scope: int) -> str:
         return text
 
     def enter(self, fields: dict[Any, Any], steps: Steps, scope: int) -> Steps:
-        self._met_logprobs |= "logprobs" in fields  # Looking for them takes another walk.
+        self._met_logprobs |= not _LOGPROBS.isdisjoint(fields)  # Looking for them takes another walk.
         return steps
 
     def text(self, text: str, steps: Steps, scope: int) -> str:
@@ -107,6 +108,9 @@ class Alter(Walk):
         if is_held(root):
             items = self._edit_stream(root, is_answer)
             return root if items is root else mapped(edited(root, items), without_logprobs)
+        if is_answer and sum("text" in part for part in messages.gemini_parts(root)) > 1:
+            (changed,) = self._edit_stream([root], False)  # A reader gets them as one text.
+            return root if changed is root else mapped(changed, without_logprobs)
         if (changed := self.over(root)) is root:
             return root
         signed.check(root, changed)
@@ -278,9 +282,10 @@ class _Respread(Channels):
 
 def without_logprobs(node: Any) -> Any:
     """Log probabilities spell the original text out again, token by token. A number is a setting."""
-    if not isinstance(node, dict) or not (found := node.get("logprobs")) or isinstance(found, int):
-        return node
-    return edited(node, {**node, "logprobs": [] if isinstance(found, list) else None})
+    for name in _LOGPROBS if isinstance(node, dict) else ():
+        if (found := node.get(name)) and not isinstance(found, int):
+            node = edited(node, {**node, name: [] if isinstance(found, list) else None})
+    return node
 
 
 def _puts_back(other: str, text: str, changed: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from parapet.errors import Refusal
-from parapet.values import streams
+from parapet.values import blocks, messages, streams
 from parapet.values.alter import deal, without_logprobs
 from parapet.values.text import Channels, Joined, Steps, Text, Walk
 from parapet.values.tree import Tree, edited, mapped, rebuilt
@@ -18,7 +18,8 @@ Lead = tuple[bool, Steps]
 _BARE: Lead = (False, ())
 _NO_DATA = re.compile(r"(?:(?:event|id|retry)?:[^\r\n]*\r?\n)+\r?\n")
 # An SDK adds up what it gets twice, so these go with one half of an item that is split.
-_AT_THE_START, _AT_THE_END = ("role",), ("usage", "usage_metadata", "finish_reason")
+_AT_THE_START = ("role",)
+_AT_THE_END = (*blocks.spellings("usage usage_metadata finish_reason thought_signature"),)
 
 
 class Unsplittable(Exception):
@@ -170,6 +171,8 @@ class _Reader(Joined):
             return {}
         if (tree := Tree(item)).unreadable:
             raise tree.unreadable
+        if len(messages.gemini_parts(tree.root)) > 1:  # Each half would repeat the others, even a tool call.
+            raise Unsplittable
         self.shares.clear()
         self.over(tree.root)
         return {(bool(framed), channel): "".join(shares) for channel, shares in self.shares.items()}
@@ -210,6 +213,7 @@ class _Writer(Channels):
         return rebuilt(mapped(self.over(root), self._without_repeats))
 
     def _without_repeats(self, node: Any) -> Any:
-        if isinstance(node, dict) and (names := [name for name in self._emptied if node.get(name)]):
+        is_open = isinstance(node, dict) and "parts" not in node  # Each of Gemini's chunks has its role.
+        if is_open and (names := [name for name in self._emptied if node.get(name)]):
             node = edited(node, {**node, **dict.fromkeys(names)})
         return without_logprobs(node)

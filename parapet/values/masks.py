@@ -36,8 +36,8 @@ _URL = re.compile(
 )
 _REST_OF_A_HOST = re.compile(r"(?:[\w@-]|\.(?=[\w-])){0,253}?\.[a-z]{2}")
 _STARTS_AS_URL = re.compile(r"\s*+(?:[a-zA-Z][\w+.-]*+:)?//")
-_ASIDE = re.compile(r"arguments|partial_json|reasoning|thinking|instructions|logprobs|tool|_call")
-_CALLS = re.compile(r"\w*tool_use|(invalid_)?tool_call(s|_chunks)?|function_call")
+_ASIDE = re.compile(r"arguments|partial_json|reasoning|thinking|instructions|logprobs|tool|_call|Call")
+_CALLS = re.compile(r"\w*tool_use|(invalid_)?tool_call(s|_chunks)?|function_call|functionCall|toolUse")
 
 ValueOf = Callable[[str, str], str | None]
 """The value to put in the place of a mask, given the mask and its kind."""

@@ -25,7 +25,8 @@ from parapet.errors import Refusal, ignoring_faults
 
 BYTES = (bytes, bytearray, memoryview)
 COLLECTIONS = (list, tuple, Sequence, Set, ValuesView)
-SDK_PACKAGES = frozenset({"openai", "anthropic"})
+SDK_PACKAGES = frozenset({"openai", "anthropic", "litellm"})
+_GOOGLES = "google.genai.types"
 
 _WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias)
 _SPELT = (numbers.Number, datetime.time, datetime.timedelta, ipaddress.IPv4Address, ipaddress.IPv6Address)
@@ -94,7 +95,16 @@ def is_model(value: object) -> bool:
 
 
 def is_from_sdk(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] in SDK_PACKAGES
+    return _is_sdk_class(type(value))
+
+
+def _is_sdk_class(kind: type) -> bool:
+    return kind.__module__ == _GOOGLES or kind.__module__.partition(".")[0] in SDK_PACKAGES
+
+
+def is_event_stream(value: object) -> bool:
+    """Whether this is boto3's stream, which can be iterated once and is no iterator."""
+    return _is_a(value, "botocore.EventStream") and not hasattr(value, "__aiter__")
 
 
 def is_sentinel(value: object) -> bool:
@@ -206,6 +216,14 @@ def record_fields(value: Any) -> Mapping[Any, Any] | None:
     if _is_a(value, "mcp.Image", "mcp.Audio", "fastmcp.Image", "fastmcp.Audio", "fastmcp.File"):
         return {"type": "file", "file_id": None, "mime_type": value._mime_type, **vars(value)}
     return None
+
+
+def said_fields(value: Any) -> Mapping[Any, Any] | None:
+    """The fields of a record that say anything. Most of Google's are empty, and headers are not its words."""
+    if (kind := type(value)).__module__ != _GOOGLES or not is_model(value):
+        return record_fields(value)
+    unread = "headers" if kind.__name__ == "HttpResponse" else None
+    return {name: field for name, field in vars(value).items() if field is not None and name != unread}
 
 
 def plain_fields(value: Any) -> Mapping[str, Any] | None:
@@ -350,7 +368,7 @@ def serializers(kind: Any) -> Sequence[Callable[[Any], Any]]:
                 vars(table).get("_name"),
             ]
         ]
-    if kind.__module__.partition(".")[0] in SDK_PACKAGES or _is_entity(kind):
+    if _is_sdk_class(kind) or _is_entity(kind):
         return []
     is_dataclass = hasattr(kind, "__dataclass_fields__")
     if hasattr(kind, "__pydantic_core_schema__") and hasattr(kind, "__pydantic_serializer__"):

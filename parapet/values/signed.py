@@ -15,7 +15,7 @@ from parapet.values.tree import edited, mapped
 
 _NO_SIGNATURE = "skip_thought_signature_validator"
 """What Gemini takes for a function call that it did not sign."""
-_PLACES = ("index", "output_index")
+_PLACES = ("index", "output_index", "contentBlockIndex")
 _CAN_LOSE_ITS_ID = (None, "message", "function_call", "custom_tool_call")
 
 
@@ -46,7 +46,8 @@ def check(before: Any, after: Any) -> None:
     if messages.is_thinking(fields := _fields(before)) and _is_signed(fields):
         raise Refusal("signed thinking cannot be altered: pass the whole message, so that it can be dropped")
     # Adaptive thinking lets a turn begin without any.
-    if _fields(fields.get("thinking")).get("type") == "enabled" and (
+    settings = _fields(fields.get("additionalModelRequestFields")) or fields  # Converse passes these on.
+    if _fields(settings.get("thinking")).get("type") == "enabled" and (
         _loop_began_thinking(fields) and not _loop_began_thinking(_fields(after))
     ):
         raise Refusal("signed thinking cannot be altered, and this tool loop needs it: begin the turn again")
@@ -56,13 +57,17 @@ def _loop_began_thinking(request: Mapping[Any, Any]) -> bool:
     """Whether Anthropic's unfinished turn, which tool results go on with, starts with thinking."""
     history, began = request.get("messages"), False
     for message in map(_fields, reversed(history) if isinstance(history, list) else ()):
-        content = message.get("content")
-        kinds = [_fields(block).get("type") for block in content] if isinstance(content, list) else []
+        content = message.get("thinking_blocks") or message.get("content")  # LiteLLM keeps them apart.
+        blocks = list(map(_fields, content)) if isinstance(content, list) else []
         if message.get("role") == "assistant":
-            began = bool(kinds) and kinds[0] in ("thinking", "redacted_thinking")
-        elif message.get("role") == "user" and "tool_result" not in kinds:
+            began = bool(blocks) and messages.is_thinking(blocks[0])
+        elif message.get("role") == "user" and not any(map(_is_result, blocks)):
             break
     return began
+
+
+def _is_result(block: Mapping[Any, Any]) -> bool:
+    return block.get("type") == "tool_result" or "toolResult" in block
 
 
 def mend_stream(before: list[Any], after: list[Any]) -> list[Any]:
@@ -71,11 +76,15 @@ def mend_stream(before: list[Any], after: list[Any]) -> list[Any]:
     if not any(map(_is_signed, old)) or list(map(id, old)) == list(map(id, new)):
         return after
     events, gone = [], set[int]()
-    for event in after:
-        fields = _fields(event)
+    for item in after:
+        # Converse wraps each event in a record that names it.
+        wrapper = next((name for name in _fields(item) if str(name).startswith("contentBlock")), None)
+        fields = _fields(event := item[wrapper] if wrapper else item)
         name = next((name for name in _PLACES if isinstance(fields.get(name), int)), None)
         place = fields[name] if name else None
-        opened = _fields(fields.get("content_block") or fields.get("item"))
+        opened = _fields(
+            fields.get("content_block") or fields.get("item") or (wrapper and fields.get("delta"))
+        )
         if place is not None and messages.is_thinking(opened):
             gone.add(place)
         if place in gone or messages.is_thinking(fields):
@@ -86,7 +95,7 @@ def mend_stream(before: list[Any], after: list[Any]) -> list[Any]:
             if "item" in fields:
                 changes["item"] = _unpaired(fields["item"])
             event = _with(event, changes)
-        events.append(mapped(event, _without_thinking))
+        events.append(mapped(_with(item, {wrapper: event}) if wrapper else event, _without_thinking))
     return events
 
 
@@ -131,8 +140,9 @@ def _is_signed(fields: Mapping[Any, Any]) -> bool:
     if not messages.is_thinking(fields):
         return _gemini_signature(fields) is not None
     # LangChain and Bedrock keep the signature further down.
-    within = _fields(fields.get("extras") or _fields(fields.get("reasoningContent")).get("reasoningText"))
-    is_sealed = any(each.get(name) for each in (fields, within) for name in messages.SIGNATURES)
+    inner = _fields(fields.get("extras") or fields.get("reasoningContent"))
+    holders = (fields, inner, _fields(inner.get("reasoningText")))
+    is_sealed = any(each.get(name) for each in holders for name in (*messages.SIGNATURES, "redactedContent"))
     return is_sealed or fields.get("type") == "redacted_thinking" or _is_item(fields)
 
 

@@ -10,17 +10,31 @@ import json
 import re
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from typing import Any, NamedTuple, Self
+
+import wrapt
 
 from parapet.errors import ParapetError, Refusal, ignoring_faults
 from parapet.scanners import MAX_CHARS
-from parapet.values.objects import Kept, is_sqlalchemy_result, sqlalchemy_result
+from parapet.values.objects import Kept, is_event_stream, is_sqlalchemy_result, sqlalchemy_result
 
 MAX_ITEMS = 1_000_000
 
 DROPPED: Any = object()
 """Stands for an item that is left out of a stream."""
+
+ENDED: Any = object()
+"""What a tap is shown after the last item."""
 
 _EMPTY: list[Any] = [[], (), "", "\xe9", range(0), set(), deque(), {}, {}.values(), {}.items(), reversed([])]
 _COPYABLE = frozenset(type(iter(each)) for each in _EMPTY)
@@ -167,6 +181,78 @@ class Relay(_StandIn):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def unwrapped(response: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    """What a model said, out of what boto3 returns for Converse, and how to put it back. Else None.
+
+    boto3 adds the HTTP headers to a response, and gives a stream as an iterable within a dict.
+    """
+    if type(response) is not dict:
+        return (_events(response), lambda said: said) if is_event_stream(response) else None
+    if "ResponseMetadata" not in response:
+        return None
+    said = {**response}
+    http = {"ResponseMetadata": said.pop("ResponseMetadata")}
+    if said.keys() == {"stream"} and is_stream(stream := _events(said["stream"])):
+        return stream, lambda said: {**http, "stream": said}
+    return (said, lambda said: {**http, **said}) if said.keys() >= {"output", "stopReason"} else None
+
+
+def _events(stream: Any) -> Any:
+    return Relay(iter(stream), stream) if is_event_stream(stream) else stream
+
+
+class _Tapped(wrapt.BaseObjectProxy[Any]):
+    def __init__(
+        self, stream: Any, tap: Callable[[Any], object], tap_async: Callable[[Any], Awaitable[object]] | None
+    ) -> None:
+        super().__init__(stream)
+        self._self_tap, self._self_tap_async = tap, tap_async
+
+
+class _SyncTapped(_Tapped):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._self_tap(item := next(self.__wrapped__, ENDED))
+        if item is ENDED:
+            raise StopIteration
+        return item
+
+    def __enter__(self) -> Self:
+        self.__wrapped__.__enter__()
+        return self
+
+
+class _AsyncTapped(_Tapped):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self.__wrapped__, ENDED)
+        await self._self_tap_async(item) if self._self_tap_async else self._self_tap(item)
+        if item is ENDED:
+            raise StopAsyncIteration
+        return item
+
+    async def __aenter__(self) -> Self:
+        await self.__wrapped__.__aenter__()
+        return self
+
+
+class _EitherTapped(_SyncTapped, _AsyncTapped):
+    """LiteLLM's streams can be read in both ways."""
+
+
+def tapped(
+    stream: Any, tap: Callable[[Any], object], tap_async: Callable[[Any], Awaitable[object]] | None = None
+) -> Any:
+    """An iterator with methods of its own, such as a cursor, whose items are shown to a tap as they pass."""
+    if not isinstance(stream, AsyncIterator):
+        return _SyncTapped(stream, tap, None)
+    return (_EitherTapped if isinstance(stream, Iterator) else _AsyncTapped)(stream, tap, tap_async)
 
 
 class OpenStreams:

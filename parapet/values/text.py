@@ -12,7 +12,7 @@ from typing import Any
 
 from parapet.errors import Refusal, pass_on
 from parapet.scanners import MAX_CHARS
-from parapet.values import messages, objects, streams
+from parapet.values import blocks, messages, objects, streams
 from parapet.values.tree import Blank, Items, Node, Record, Spelt, Tree, Use, edited
 
 MAX_LABELLED = 200
@@ -28,7 +28,7 @@ _HEAD = 512  # Of what passes for a file. A token that stands in a file's place 
 _WITH_ASIDES = 32 * MAX_CHARS  # With files and ids, which count as no words.
 _MAY_HOLD_A_FILE = (";base64,", *(f'"{name}": "' for name in messages.MEDIA_BYTES))
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
-_NEVER_PROSE = frozenset({"parsed", "parsed_output", "tool_use", "reasoning_content"})
+_NEVER_PROSE = blocks.spellings("parsed parsed_output tool_use toolResult function_call reasoning_content")
 _RUNS_ON = messages.RUNNING | {"data", "message"}
 _dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -110,7 +110,7 @@ class Walk:
         elif isinstance(node, str):
             return self._string(node, steps, scope)
         elif isinstance(node, objects.BYTES):
-            is_signature = scope == MESSAGE and steps[-1] in messages.THOUGHT_SIGNATURES
+            is_signature = scope == MESSAGE and steps[-1] in messages.SEALED
             return node if is_signature else self._bytes(node, steps, scope, is_text=scope != MEDIA)
         else:
             return node
@@ -157,7 +157,7 @@ class Walk:
         return items if after is None else edited(items, self.mend(items, after))
 
     def _record(self, fields: dict[Any, Any], steps: Steps, scope: int) -> Any:
-        is_own = scope == MESSAGE and steps[-1] in messages.OWN_DATA
+        is_own = scope == MESSAGE and messages.is_own_data(fields, steps)
         if is_own or (scope == MEDIA and steps[-1] not in messages.MEDIA_CARRIERS):
             scope = PLAIN
         if messages.is_media(fields):
@@ -171,7 +171,7 @@ class Walk:
         changes = {}
         for name, field in fields.items() if named or scope == MEDIA else self.skim(fields, scope):
             new_name = self.key(name) if type(name) is str else self._odd_key(name, steps)
-            if scope == MEDIA and name in messages.MEDIA_BYTES and messages.is_encoded(field):
+            if scope == MEDIA and name in messages.FILE_BYTES and messages.is_encoded(field):
                 new_field = self.file(field, is_text=messages.is_text_file(fields))
             elif type(field) is str:
                 new_field = self._string(field, (*steps, named.get(name, name)), scope)
@@ -322,20 +322,17 @@ class Channels(Walk):
         return self._reader.file(data, is_text=is_text)
 
     def text(self, text: str, steps: Steps, scope: int) -> str:
+        if messages.stands_alone(steps):
+            return self.whole(text, steps, scope)
         if not steps or (scope == PLAIN and self._join_all and steps[-1] not in messages.STRUCTURE):
             return self.running(text, steps, scope)
-        if steps[-1] in _RUNS_ON and "snapshot" not in steps and "logprobs" not in steps:
+        runs_on = steps[-1] in _RUNS_ON or steps[-2:] == ("toolUse", "input")
+        if runs_on and "snapshot" not in steps and "logprobs" not in steps:
             return self.running(text, steps, scope)
         return self.whole(text, steps, scope)
 
     def enter(self, fields: dict[Any, Any], steps: Steps, scope: int) -> Steps:
-        if scope == PLAIN:
-            return steps
-        if steps and isinstance(steps[-1], int) and isinstance(index := fields.get("index"), int):
-            return (*steps[:-1], index)  # A tool call has its type only in its first chunk.
-        position = [fields.get(name) for name in messages.POSITION]
-        is_event = isinstance(position[0], str) and position[0] != "function"
-        return (*steps, *[step for step in position if isinstance(step, str | int)]) if is_event else steps
+        return steps if scope == PLAIN else messages.channel_of(fields, steps)
 
 
 class Joined(Channels):
@@ -448,7 +445,7 @@ def _is_reply(node: Any) -> bool:
         return (
             isinstance(node, dict)
             and messages.is_reply(node)
-            and node.get("role", "assistant") == "assistant"
+            and node.get("role", "assistant") in ("assistant", "model")
         )
     # The content blocks of a reply.
     if node and all(isinstance(block, Record) and objects.is_from_sdk(block.origin) for block in node):

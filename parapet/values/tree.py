@@ -186,7 +186,7 @@ class Tree:
             return self._items(value, self._named(items, getattr(value, "columns", ()), depth), depth)
         if issubclass(kind, enum.Enum):
             return self._spelt(Spelt, value, value.value, depth)
-        if (fields := objects.record_fields(value)) is not None:
+        if (fields := objects.said_fields(value)) is not None:
             return self._serialized(self._record(value, fields, depth), depth)
         if isinstance(value, objects.COLLECTIONS):
             self._expect(len(value))
