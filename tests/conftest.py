@@ -1,3 +1,5 @@
+import compileall
+import gc
 import importlib.util
 import itertools
 import logging
@@ -25,6 +27,13 @@ hypothesis.settings.load_profile("seeded")
 logging.getLogger("parapet").addFilter(lambda record: False)
 os.environ.pop("PARAPET_STORE", None)
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """The frameworks are millions of objects, which each full collection would otherwise go through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +108,21 @@ def pytest_addoption(parser):
 def pytest_xdist_auto_num_workers(config):
     """The whole suite runs in parallel. Tests that are named run in this process, unless -n says otherwise."""
     return 0 if config.args_source is config.ArgsSource.ARGS else None
+
+
+def pytest_xdist_setupnodes():
+    # Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the package again.
+    compileall.compile_dir(parapet.__path__[0], quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # Imports make hardly any garbage.
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter):

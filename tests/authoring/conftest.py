@@ -22,6 +22,7 @@ class Ran(NamedTuple):
 def cli(capsys, tmp_path, monkeypatch):
     """Run the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gc, "freeze", lambda: None)  # `check` expects its process to end.
 
     def run(*words):
         capsys.readouterr()
@@ -29,7 +30,6 @@ def cli(capsys, tmp_path, monkeypatch):
             code = main(list(map(str, words)))
         except SystemExit as stop:
             code = stop.code
-        gc.unfreeze()  # `check` expects its process to end.
         return Ran(code, *capsys.readouterr())
 
     return run

@@ -81,7 +81,7 @@ def test_a_bad_reply_changes_nothing_and_the_poller_lives_on(server, start, tmp_
     bad, why = FAULTS[name] if name in FAULTS else (reply(BAD[name][0]()), BAD[name][1])
     governor = start(poll_interval=0.02)
     if why == "took longer":  # Not from the start, which a busy machine could then fail.
-        governor._supply._links[0].http.timeout = 0.3
+        governor._supply._links[0].http._client.timeout = 0.3
     server.on_get = bad
     eventually(lambda: why in (governor.status.last_error or ""))
     status = governor.status
@@ -183,11 +183,19 @@ def test_the_maximum_age_runs_on_across_a_restart(server, start, tmp_path):
     assert not refund(start(max_age=3600), 1).allowed
 
 
-def test_a_server_cannot_keep_a_bundle_fresh_past_its_expiry(server, start):
-    server.on_get = reply(sealed(expires=(datetime.now(UTC) + timedelta(seconds=3)).isoformat()))
-    strict, lenient = start(poll_interval=0.05, max_age=3600), start(poll_interval=0.05)
+def test_a_server_cannot_keep_a_bundle_fresh_past_its_expiry(server, start, monkeypatch):
+    expiry = datetime.now(UTC) + timedelta(minutes=10)
+    server.on_get = reply(sealed(expires=expiry.isoformat()))
+    strict, lenient = start(max_age=3600), start()
     server.on_get = reply(status=304)
-    eventually(lambda: not refund(strict).allowed)
+    assert not strict.reload().stale and not lenient.reload().stale and refund(strict).allowed
+
+    class Later(datetime):
+        now = staticmethod(lambda _: expiry + timedelta(seconds=1))
+
+    monkeypatch.setattr(bundles, "datetime", Later)
+    monkeypatch.setattr(time, "time", Later.now(UTC).timestamp)
+    assert not refund(strict).allowed
     assert refund(lenient).allowed and lenient.status.stale
 
 

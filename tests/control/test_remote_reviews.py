@@ -22,6 +22,10 @@ def server(tmp_path_factory):
 
 class TestOnTheControlPlane(ReviewSuite):
     @pytest.fixture
+    def backend(self, server):
+        return {"store": server.store}
+
+    @pytest.fixture
     def start(self, server, decisions, monkeypatch):
         name, governors = secrets.token_hex(8), []
         server.enrol(name, audience=name, answers=True)

@@ -13,8 +13,10 @@ import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import sqlalchemy as sa
 import trio
 from celery.exceptions import SoftTimeLimitExceeded
 
@@ -220,7 +222,7 @@ os.wait()
 
 def test_the_async_gates_and_facts_under_trio(govern):
     grounded = '@stage("post") forbid (principal, action, resource) when { context.groundedness.failed };'
-    reviews = govern(REVIEW + forbid_tool("context.facts.bad") + grounded, check_timeout=0.5).reviews
+    governor = govern(REVIEW + forbid_tool("context.facts.bad") + grounded)
 
     async def facts(seconds):
         await trio.sleep(seconds)
@@ -241,7 +243,10 @@ def test_the_async_gates_and_facts_under_trio(govern):
     async def main():
         async with governance("alice"):
             assert await tool(0) == "ran"
-            with pytest.raises(GovernanceDenied, match="a facts function timed out"):
+            with (
+                mock.patch.object(governor.keeper.gatherer, "seconds", 0.02),
+                pytest.raises(GovernanceDenied, match="a facts function timed out"),
+            ):
                 await tool(60)
             with trio.move_on_after(0.01) as scope:
                 await tool(60)
@@ -249,7 +254,7 @@ def test_the_async_gates_and_facts_under_trio(govern):
             assert [item async for item in answer()] == ["Hello."]
             with pytest.raises(GovernanceReviewRequired) as held:
                 await refund(500)
-            assert await reviews.wait_async(held.value.review_id, 0.03) == "pending"
+            assert await governor.reviews.wait_async(held.value.review_id, 0.03) == "pending"
 
     trio.run(main)
 
@@ -305,7 +310,7 @@ def test_a_locked_store_holds_up_no_other_greenlet(folder, tmp_path):
 import gevent.monkey; gevent.monkey.patch_all()
 import sqlite3, parapet
 policies = {str(folder(forbid_tool("context.usage.n > 5"), BUDGET))!r}
-governor = parapet.configure(policies, store="sqlite:///own.db", store_timeout=3, log_decisions=False)
+governor = parapet.configure(policies, store="sqlite:///own.db", store_timeout=30, log_decisions=False)
 governor.warm()
 other = sqlite3.connect("own.db", isolation_level=None)
 other.execute("BEGIN IMMEDIATE")
@@ -322,9 +327,11 @@ def test_a_call_that_is_cut_off_at_a_locked_store_is_audited_and_spends_nothing(
     governor.authorize_tool("tool")
     governor.add_sink((events := []).append)
     before = signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+    caller, engine = threading.get_ident(), governor.keeper.ledger.storage.database()._backend._engine
+    # The call is interrupted once it has found the store locked.
+    sa.event.listen(engine, "handle_error", lambda _: signal.pthread_kill(caller, signal.SIGUSR1), once=True)
     try:
         with locked(tmp_path / "store.db"), pytest.raises(SystemExit):
-            threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
             governor.authorize_tool("tool")
     finally:
         signal.signal(signal.SIGUSR1, before)

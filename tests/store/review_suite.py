@@ -1,4 +1,4 @@
-"""What every place that keeps reviews must pass. It uses the public API alone.
+"""What every place that keeps reviews must pass. It uses the public API, but to let time pass.
 
 Subclass `ReviewSuite`, and override the fixture `backend`: options that lead a governor to an empty store.
 """
@@ -20,6 +20,7 @@ from parapet import (
     governed_model,
     governed_tool,
 )
+from tests.store.tools import age
 from tests.support import CARD, PERMIT, audit_events, denial
 
 APPROVERS = 'permit (principal in Role::"manager", action == Action::"approve", resource);\n'
@@ -197,11 +198,12 @@ class ReviewSuite:
         reviews.reject(first, by=MARIA)
         hold(refund, "A3", 250)
 
-    def test_whatever_its_status_a_review_expires(self, start):
-        reviews = start(review_ttl=1.5).reviews
+    def test_whatever_its_status_a_review_expires(self, start, backend):
+        reviews = start(review_ttl=600).reviews
         reviews.approve(approved := hold(refund, "A1", 250), by=MARIA)
         reviews.reject(rejected := hold(refund, "A2", 250), by=MARIA)
         pending = hold(refund, "A3", 250)
+        age(backend["store"], 599.7)  # The wait sees the rest pass.
         assert reviews.wait(pending, 30) == reviews.wait(approved, 0) == "expired"
         assert reviews.pending(by=MARIA) == []
         assert reviews.get(pending, by=MARIA).arguments is None

@@ -98,9 +98,10 @@ def test_a_server_that_never_answers_denies_at_the_time_limit(govern):
 
 def test_a_locked_store_denies_counts_nothing_and_recovers(govern, store_url):
     create(store_url)
-    govern(LIMIT, CHECKS, store=store_url, store_timeout=1)
+    governor = govern(LIMIT, CHECKS, store=store_url, store_timeout=1)
     with locked(store_url):
         assert "the store" in cause(refund, "A1", 100)
+    governor.keeper.ledger.storage.timeout = 30  # A busy machine may need more than a second.
     assert refund("A1", 100) == "refunded"
 
 

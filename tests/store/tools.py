@@ -30,7 +30,7 @@ def age(url, seconds):
     with connected(url) as connection:
         for table in schema.TABLES:
             if times := [column for column in table.c if column.name in ("at", "created", "ends", "expires")]:
-                shift = sa.literal(seconds * clock.SECOND, sa.BigInteger)
+                shift = sa.literal(int(seconds * clock.SECOND), sa.BigInteger)
                 connection.execute(table.update().values({column: column - shift for column in times}))
 
 

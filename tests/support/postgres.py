@@ -30,7 +30,7 @@ def _programs():
 
 
 @contextlib.contextmanager
-def server():
+def server(fsync="on"):
     """Yields a URL. A private server listens on loopback, takes a random password, and is removed after."""
     if url := os.environ.get(VARIABLE):
         yield url
@@ -47,7 +47,7 @@ def server():
         for path in (folder, Path(folder, "password")) if user else ():
             shutil.chown(path, user)
         run("initdb", "-U", "parapet", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "--no-locale", "--no-sync")  # fmt: skip
-        options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync={fsync}"
         run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
         try:
             yield f"postgresql://parapet:{password}@127.0.0.1:{port}/postgres"
@@ -109,7 +109,7 @@ def pooled(url, connections):
 @pytest.fixture(scope="session")
 def postgres():
     try:
-        with server() as url:
+        with server(fsync="off") as url:
             yield url
     except NoPostgres as missing:
         pytest.skip(str(missing))

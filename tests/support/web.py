@@ -1,12 +1,19 @@
 """Serving an ASGI application on loopback."""
 
+import asyncio
 import contextlib
 import socket
 import threading
+import types
 
 import uvicorn
 
 from tests.support import eventually
+
+# Uvicorn sleeps 0.1 s before it sees `should_exit`, and again as it stops. Hundreds of tests stop a server.
+uvicorn.server.asyncio = types.SimpleNamespace(
+    **vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
+)
 
 
 @contextlib.contextmanager
