@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from parapet.control import keys
-from parapet.control.link import PlaneClient, Unavailable
+from parapet.control.client import PlaneClient, Unavailable
 from parapet.http import HttpClient, HttpFailure
 from tests.support.fleet import server_process
 from tests.support.idp import ScriptedIdP

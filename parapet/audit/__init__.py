@@ -11,14 +11,50 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from parapet.audit.handlers import AuditLogger, Unwritten
 from parapet.errors import pass_on
 
 _NAME = "parapet"
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+
+
+class Unwritten(Exception):
+    """No handler took the record."""
+
+
+class AuditLogger(logging.Logger):
+    """Stands in for one of the application's loggers, with its filters and handlers but not its level.
+
+    `logging` does not know it, so neither `dictConfig` nor `logging.disable` can silence it.
+    """
+
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__(logger.name, logging.DEBUG)
+        self.parent = self._logger = logger
+
+    def isEnabledFor(self, level: int) -> bool:
+        return True
+
+    def handle(self, record: logging.LogRecord) -> None:
+        """Raises `Unwritten`. A handler's own level holds: one that mails errors wants no decisions."""
+        is_written = False
+        passed: object = self._logger.filter(record)
+        if passed:
+            record = passed if isinstance(passed, logging.LogRecord) else record
+            for handler in self._handlers():
+                if record.levelno >= handler.level and not isinstance(handler, logging.NullHandler):
+                    is_written |= handler.handle(record) is not False
+        if not is_written:
+            raise Unwritten
+
+    def _handlers(self) -> Iterator[logging.Handler]:
+        logger: logging.Logger | None = self._logger
+        while logger:
+            yield from logger.handlers
+            logger = logger.parent if logger.propagate else None
+
 
 _logger = logging.getLogger(_NAME)
 _handlers = AuditLogger(_logger)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, NamedTuple
 
+from parapet.authoring.check.gaps import grants
 from parapet.authoring.events import AuditLine
-from parapet.authoring.gaps import grants
 from parapet.authoring.rehearsal import Rehearsal
 from parapet.authoring.scenario import Scenario
 from parapet.gate.call import CallState

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from parapet.authoring.app import App
 from parapet.authoring.plain_yaml import Document
-from parapet.authoring.shapes import ABSENT, ToolSignature
+from parapet.authoring.signatures import ABSENT, ToolSignature
 from parapet.errors import ParapetError
 from parapet.gate.guard import Guard
 from parapet.policy.vocabulary import BOOL, ENTITIES, NUMBER, RECORD, SET, STRING, Resource

@@ -13,8 +13,8 @@ from parapet.cli._options import (
 )
 from parapet.cli._output import inert
 from parapet.control import bundle as bundles
+from parapet.control.bundle import Supplied
 from parapet.control.keys import load_private, load_trusted
-from parapet.control.supplied import Supplied
 from parapet.errors import ParapetError
 from parapet.policy.load.folder import read_folder
 
@@ -97,7 +97,7 @@ def _verify(args: argparse.Namespace) -> str:
 
 
 def _publish(args: argparse.Namespace) -> str:
-    from parapet.control.link import PlaneClient
+    from parapet.control.client import PlaneClient
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not (token.isascii() and token.isprintable() and token):

@@ -6,7 +6,7 @@ import argparse
 import gc
 
 from parapet.authoring.check import check
-from parapet.authoring.finding import ERROR, WARNING
+from parapet.authoring.check.remarks import ERROR, WARNING
 from parapet.cli._options import (
     add_folder,
 )

@@ -19,10 +19,10 @@ from parapet.control.keys import load_public
 from parapet.errors import ParapetError
 from parapet.http import check_url, is_loopback
 from parapet.lazy import require_extra
-from parapet.server.limits import DEFAULT_RATE
+from parapet.server.agents import DEFAULT_RATE
 
 if TYPE_CHECKING:
-    from parapet.server.console.company import CompanySignIn
+    from parapet.server.console.company_sign_in import CompanySignIn
     from parapet.server.webhooks import Webhook
 
 # Not options, since a chat's webhook address is a secret too, and a command line shows in `ps`.
@@ -141,7 +141,7 @@ def _company(args: argparse.Namespace) -> CompanySignIn | None:
     if not (args.oidc_issuer and args.oidc_client_id and args.oidc_admit):
         raise ValueError("a company sign-in needs --oidc-issuer, --oidc-client-id and --oidc-admit")
     require_extra("server", "authlib", "jwt", needed_by="--oidc-issuer")
-    from parapet.server.console.company import CompanySignIn
+    from parapet.server.console.company_sign_in import CompanySignIn
 
     return CompanySignIn(
         args.oidc_issuer,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing.util
 import os
 import threading
 import weakref
@@ -47,6 +48,28 @@ class Background:
                 audit.log("error", "background_failed", {"thread": self.name, "error": type(error).__name__})
                 pause = _RETRY_SECONDS
         self.finish()
+
+
+class EndsAtExit(Background):
+    """Its `at_exit` runs as the process ends. Higher priorities go first."""
+
+    exit_priority: int
+
+    def at_exit(self) -> None:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        super().start()
+        self._register()
+        multiprocessing.util.register_after_fork(self, EndsAtExit._register)
+
+    def cancel_at_exit(self) -> None:
+        if self._finalizer.still_active():
+            self._finalizer.cancel()
+
+    def _register(self) -> None:
+        # Unlike atexit, this also runs in multiprocessing's workers, which leave through os._exit.
+        self._finalizer = multiprocessing.util.Finalize(None, self.at_exit, exitpriority=self.exit_priority)
 
 
 def _resume_after_fork() -> None:

@@ -8,19 +8,20 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from parapet.control import dsse
-from parapet.control.supplied import Supplied
-from parapet.errors import PolicyError, Problem
+from parapet.errors import PolicyError, Problem, Refusal
+from parapet.policy.load import Backends, Policies, load
 from parapet.policy.load.folder import Files, digest_of, is_loaded
+from parapet.scorers import Scorers
 
 FORMAT = 1
 PAYLOAD_TYPE = "application/vnd.parapet.bundle+json"
@@ -29,6 +30,37 @@ DEFAULT_AUDIENCE = "default"
 DEFAULT_LIFETIME = timedelta(days=90)
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 """What an audience, or an agent, may be called."""
+
+
+class Supplied(BaseModel, strict=True, extra="forbid", frozen=True):
+    """Names that policies use and the application's Python defines: transforms, and its scanners' kinds.
+
+    With them, policies load away from their application: where they are signed, and on the server.
+    """
+
+    transforms: list[str] = []
+    kinds: dict[Literal["pii", "secret"], list[str]] = {}
+
+    def load(self, files: Files, origin: str) -> Policies:
+        """Raises `PolicyError`. The result decides approvals, which read no text; it can check none."""
+        absent = _Absent({str(category): kinds for category, kinds in self.kinds.items()})
+        backends = Backends(
+            Scorers(judge=absent),
+            scanners=[absent] if self.kinds else [],
+            transforms=self.transforms,
+            prices_calls=False,
+        )
+        return load(files, backends, origin=origin)
+
+
+class _Absent:
+    def __init__(self, kinds: Mapping[str, Sequence[str]]) -> None:
+        self.kinds = kinds
+
+    def judge(self, *_: object, **__: object) -> NoReturn:
+        raise Refusal("this check runs only in the application")
+
+    scan = judge
 
 
 class _Version(BaseModel, strict=True):

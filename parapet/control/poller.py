@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import multiprocessing.util
 import os
 import random
 import socket
@@ -12,20 +11,25 @@ import time
 import weakref
 from collections.abc import Callable
 
-from parapet.control.background import Background
-from parapet.control.link import Link, Unavailable
+from parapet.control.background import EndsAtExit
+from parapet.control.client import AgentClient, Unavailable
 from parapet.control.protocol import Done, Heartbeat, summary_of
 
 
-class Poller(Background):
+class Poller(EndsAtExit):
     """`reload` and `describe` are methods of the governor, which the poller does not keep alive."""
 
     name = "parapet-poller"
+    exit_priority = -1  # After the shipper, so that the last heartbeat counts all that was dropped.
 
     def __init__(
-        self, link: Link, interval: float, reload: Callable[[], object], describe: Callable[[str], Heartbeat]
+        self,
+        client: AgentClient,
+        interval: float,
+        reload: Callable[[], object],
+        describe: Callable[[str], Heartbeat],
     ) -> None:
-        self._link, self._interval = link, interval
+        self._client, self._interval = client, interval
         self._reload, self._describe = weakref.WeakMethod(reload), weakref.WeakMethod(describe)
         self._instance = os.urandom(16).hex()
         self._due = self._next_due()
@@ -36,25 +40,15 @@ class Poller(Background):
         self._instance, self._greets = os.urandom(16).hex(), False
         self._is_listed = False
 
-    def start(self) -> None:
-        super().start()
-        self._close_at_exit()
-        multiprocessing.util.register_after_fork(self, Poller._close_at_exit)
-
     def close(self) -> None:
         """Say that this process has stopped on purpose, and what it could not deliver."""
         self.stop()
-        if self._at_exit.still_active():
-            self._at_exit.cancel()
+        self.cancel_at_exit()
         if (describe := self._describe()) and (self._is_listed or self._greets):
             self._is_listed = self._greets = False
-            _send(self._link, describe(self._instance).model_copy(update={"ended": "exited"}))
+            _send(self._client, describe(self._instance).model_copy(update={"ended": "exited"}))
 
-    def _close_at_exit(self) -> None:
-        # After the shipper's, whose priority is 0.
-        self._at_exit = multiprocessing.util.Finalize(None, self._exit, exitpriority=-1)
-
-    def _exit(self) -> None:
+    def at_exit(self) -> None:
         if not hasattr(sys, "last_value"):  # An exception that nothing caught is no clean exit.
             self.close()
 
@@ -69,21 +63,21 @@ class Poller(Background):
                 reload()
         if is_due or self._greets:
             self._is_listed, self._greets = True, False
-            _send(self._link, describe(self._instance))
+            _send(self._client, describe(self._instance))
         return max(self._due - time.monotonic(), 0)
 
     def _next_due(self) -> float:
         return time.monotonic() + self._interval * random.SystemRandom().uniform(0.8, 1)
 
 
-def report_failed_start(link: Link, interval: float, error: Exception) -> None:
+def report_failed_start(client: AgentClient, interval: float, error: Exception) -> None:
     nothing = Heartbeat(
         instance=os.urandom(16).hex(), digest="", serial=0, failing=True, dropped=0, interval=interval
     )
-    _send(link, nothing.model_copy(update={"error": summary_of(str(error)), "ended": "failed"}))
+    _send(client, nothing.model_copy(update={"error": summary_of(str(error)), "ended": "failed"}))
 
 
-def _send(link: Link, beat: Heartbeat) -> None:
+def _send(client: AgentClient, beat: Heartbeat) -> None:
     beat = beat.model_copy(update={"host": socket.gethostname()[:255], "pid": os.getpid()})
     with contextlib.suppress(Unavailable):  # The reload has reported the outage.
-        link.ask("POST", "/v1/heartbeat", beat, Done)
+        client.ask("POST", "/v1/heartbeat", beat, Done)

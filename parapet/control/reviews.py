@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import hmac
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlencode
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from parapet.control import review_protocol as wire
-from parapet.control.link import Link, Refused
+from parapet.control import protocol as wire
+from parapet.control.client import AgentClient, Refused
 from parapet.errors import Refusal
 from parapet.principal import Principal, names
 from parapet.store.review import FirstReviews, Outcome, Request, Review, is_review_id
@@ -25,8 +26,8 @@ def review_key(key: Ed25519PrivateKey) -> bytes:
 class RemoteReviews:
     """A `ReviewStore`. Nothing is sent twice: a lost reply may waste an approval, but never doubles it."""
 
-    def __init__(self, link: Link, share: bool | str | Iterable[str]) -> None:
-        self._link = link
+    def __init__(self, client: AgentClient, share: bool | str | Iterable[str]) -> None:
+        self._ask = functools.partial(client.ask, limit=_MAX_REPLY_BYTES)
         self._share = share if isinstance(share, bool) else frozenset(names(share, "share_review_args"))
 
     def submit(self, request: Request, *, spend: bool) -> tuple[Review, bool]:
@@ -41,7 +42,7 @@ class RemoteReviews:
             session=request.session,
         )
         try:
-            answer = self._link.ask("POST", "/v1/reviews", submission, wire.Submitted, limit=_MAX_REPLY_BYTES)
+            answer = self._ask("POST", "/v1/reviews", submission, wire.Submitted)
         except Refused as refused:
             if refused.status != 409:
                 raise
@@ -54,14 +55,12 @@ class RemoteReviews:
     def pending(self, tenant: str, after: str | None = None) -> list[Review]:
         # In the query, which an older server ignores. It would refuse a field in the body.
         path = "/v1/reviews/pending?" + urlencode({"paged": "true"} | ({"after": after} if after else {}))
-        answer = self._link.ask(
-            "POST", path, wire.Tenant(tenant=tenant), wire.Pending, limit=_MAX_REPLY_BYTES
-        )
+        answer = self._ask("POST", path, wire.Tenant(tenant=tenant), wire.Pending)
         page = [review.value() for review in answer.reviews]
         return FirstReviews(page) if page and answer.more else page
 
     def expire(self) -> list[Review]:
-        answer = self._link.ask("POST", "/v1/reviews/expired", b"", wire.Pending, limit=_MAX_REPLY_BYTES)
+        answer = self._ask("POST", "/v1/reviews/expired", b"", wire.Pending)
         return [review.value() for review in answer.reviews]
 
     def answer(
@@ -89,7 +88,7 @@ class RemoteReviews:
             return None
         path = f"/v1/reviews/{review_id}{action}"
         try:
-            return self._link.ask(method, path, body or b"", wire.WireReview, limit=_MAX_REPLY_BYTES).value()
+            return self._ask(method, path, body or b"", wire.WireReview).value()
         except Refused as refused:
             if refused.status in (404, 409):
                 return None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import multiprocessing.util
 import random
 from collections import deque
 from typing import Any
 
 from parapet import audit
-from parapet.control.background import Background
-from parapet.control.link import Link, Refused, Unavailable
+from parapet.control.background import EndsAtExit
+from parapet.control.client import AgentClient, Refused, Unavailable
 from parapet.control.protocol import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_EVENT_BYTES, Receipt
 from parapet.locks import ForkSafeLock
 
@@ -20,13 +19,14 @@ MAX_BACKOFF = 10.0
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Shipper(Background):
+class Shipper(EndsAtExit):
     """A batch is sent until the server answers for it. The server knows a repeat by its event id."""
 
     name = "parapet-shipper"
+    exit_priority = 0
 
-    def __init__(self, link: Link, capacity: int) -> None:
-        self._link, self._capacity = link, capacity
+    def __init__(self, client: AgentClient, capacity: int) -> None:
+        self._client, self._capacity = client, capacity
         self._counting = ForkSafeLock()
         self.forked()
 
@@ -47,17 +47,11 @@ class Shipper(Background):
         else:
             self._drop(1)
 
-    def start(self) -> None:
-        super().start()
-        self._flush_at_exit()
-        multiprocessing.util.register_after_fork(self, Shipper._flush_at_exit)
-
     def close(self) -> None:
         """Deliver what is queued, waiting no longer than one request may take."""
-        self.stop(wait=self._link.http.timeout)
+        self.stop(wait=self._client.http.timeout)
         self._capacity = 0
-        if self._at_exit.still_active():
-            self._at_exit.cancel()
+        self.cancel_at_exit()
         if self.queued:
             audit.log("error", "decisions_undelivered", {"count": self.queued})
 
@@ -78,9 +72,8 @@ class Shipper(Background):
     def finish(self) -> None:
         self.step()
 
-    def _flush_at_exit(self) -> None:
-        # Unlike atexit, this also runs in multiprocessing's workers, which leave through os._exit.
-        self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+    def at_exit(self) -> None:
+        self.close()
 
     def _drain(self) -> None:
         left = self.queued  # Later arrivals wait for the next step, and so fill larger batches.
@@ -93,7 +86,7 @@ class Shipper(Background):
         """Returns how many of the batch were refused for good."""
         body = b'{"events":[' + b",".join(self._batch) + b"]}"
         try:
-            return min(self._link.ask("POST", "/v1/decisions", body, Receipt).refused, len(self._batch))
+            return min(self._client.ask("POST", "/v1/decisions", body, Receipt).refused, len(self._batch))
         except Refused as refused:
             if refused.status == 413:  # It would never fit, and would block every later batch.
                 return len(self._batch)

@@ -227,7 +227,7 @@ class Ledger:
 def _reviews_in(storage: Storage, given: ReviewStore | None) -> ReviewStore:
     if given is not None:
         return given
-    from parapet.store.reviews import SqlReviews
+    from parapet.store.sql_reviews import SqlReviews
 
     return SqlReviews(storage.database())
 

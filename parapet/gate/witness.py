@@ -40,7 +40,7 @@ from parapet.values.text import is_small
 
 if TYPE_CHECKING:
     from parapet.store.database import Transaction
-    from parapet.store.results import Digests
+    from parapet.store.sessions import Digests
 
 UNTRUSTED = "untrusted"
 """The label of a tool whose results vouch for nothing."""
@@ -421,7 +421,7 @@ class Witness:
         return hmac.digest(self._key(), json.dumps(["result", *session, text]).encode(), "sha256")[:16].hex()
 
     def _load(self, trail: Trail, session: StoredHistory) -> Digests:
-        from parapet.store.results import read_digests
+        from parapet.store.sessions import read_digests
 
         self._key()
         return self._transact(trail, session, read_digests)
@@ -429,7 +429,7 @@ class Witness:
     def _save(
         self, trail: Trail, session: StoredHistory, sighting: Sighting, result: ToolResult | None
     ) -> None:
-        from parapet.store.results import add_digest
+        from parapet.store.sessions import add_digest
 
         digest = self._keyed(session.name, result.fingerprint) if result else ""
         subjects = [self._keyed(session.name, each) for each in sighting.subjects]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from parapet.control import keys
 from parapet.control.bundle import Bundle
+from parapet.control.bundle_sources import FileSource, Source
 from parapet.control.keys import PublicKey
-from parapet.control.sources import FileSource, Source
 from parapet.governor.supply import Install, Read, Status, Supply
 
 PublicKeys = PublicKey | Iterable[PublicKey]

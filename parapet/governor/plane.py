@@ -15,13 +15,12 @@ from typing import Unpack
 from parapet import audit
 from parapet.control import keys
 from parapet.control.bundle import DEFAULT_AUDIENCE, Bundle
-from parapet.control.link import Link, PlaneClient
+from parapet.control.bundle_sources import RemoteSource
+from parapet.control.client import AgentClient, PlaneClient
 from parapet.control.poller import Poller, report_failed_start
-from parapet.control.protocol import MAX_POLL_SECONDS, Heartbeat, summary_of
-from parapet.control.review_protocol import MAX_PENDING, MAX_TTL
+from parapet.control.protocol import MAX_PENDING, MAX_POLL_SECONDS, MAX_TTL, Heartbeat, summary_of
 from parapet.control.reviews import RemoteReviews, review_key
 from parapet.control.shipper import Shipper
-from parapet.control.sources import RemoteSource
 from parapet.errors import PolicyError
 from parapet.gate.decide import Gatekeeper
 from parapet.gate.ledger import STORE_TIMEOUT, seconds
@@ -76,8 +75,8 @@ class PlaneSupply(BundleSupply):
         own, trusted = keys.load_private(key), keys.load_trusted(public_keys)
         if own.public_key() in trusted:
             raise ValueError("key must be the agent's own: the key that signs bundles belongs on no agent")
-        link = Link(PlaneClient(url, timeout=timeout, tls=tls), own)
-        self._links = [link]
+        client = AgentClient(PlaneClient(url, timeout=timeout, tls=tls), own)
+        self._clients = [client]
         if remote_reviews:
             if options.get("review_store") is not None:
                 raise ValueError("review_store needs remote_reviews=False")
@@ -86,13 +85,13 @@ class PlaneSupply(BundleSupply):
                     f"a control plane keeps up to {MAX_PENDING:,} reviews a principal, for a year"
                 )
             wait = seconds(options.get("store_timeout", STORE_TIMEOUT), "store_timeout")
-            self._links.append(Link(PlaneClient(url, timeout=wait, tls=tls), own))
-            options["review_store"] = RemoteReviews(self._links[-1], share_review_args)
+            self._clients.append(AgentClient(PlaneClient(url, timeout=wait, tls=tls), own))
+            options["review_store"] = RemoteReviews(self._clients[-1], share_review_args)
             options["review_key"] = options.get("review_key") or review_key(own)
-        self._shipper = Shipper(link, queue_size)
+        self._shipper = Shipper(client, queue_size)
         self.options = options
         """Those that are the governor's."""
-        super().__init__(RemoteSource(link, Path(cache), trusted, audience, min_serial))
+        super().__init__(RemoteSource(client, Path(cache), trusted, audience, min_serial))
 
     def begin(self, install: Install, reload: Callable[..., Status], keeper: Gatekeeper) -> None:
         self._keeper = keeper
@@ -102,10 +101,10 @@ class PlaneSupply(BundleSupply):
             try:
                 self._begin_from_disk(install, unavailable)
             except PolicyError as error:
-                report_failed_start(self._links[0], self._interval, error)
+                report_failed_start(self._clients[0], self._interval, error)
                 raise
         keeper.sinks += (self._shipper.add,)
-        self._poller = Poller(self._links[0], self._interval, reload, self._heartbeat)
+        self._poller = Poller(self._clients[0], self._interval, reload, self._heartbeat)
         for background in (self._shipper, self._poller):
             background.start()
             weakref.finalize(self, background.stop).atexit = False
@@ -123,8 +122,8 @@ class PlaneSupply(BundleSupply):
         self._poller.stop()
         self._shipper.close()
         self._poller.close()
-        for link in self._links:
-            link.http.close()
+        for client in self._clients:
+            client.http.close()
 
     def _begin_from_disk(self, install: Install, unavailable: PolicyError) -> None:
         try:

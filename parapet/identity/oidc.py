@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from parapet.gate.workers import Workers
-from parapet.identity.cache import Fetch, KeyCache
 from parapet.identity.claims import (
     Claim,
     audience_names,
@@ -23,6 +22,7 @@ from parapet.lazy import require_extra
 from parapet.principal import Principal, names
 
 if TYPE_CHECKING:
+    from parapet.identity.issuer import Fetch
     from parapet.identity.signatures import Header, Key
 
 Provider = Literal["entra", "okta", "auth0", "keycloak", "cognito", "google"]
@@ -64,7 +64,8 @@ class OIDC:
         timeout: float = 5,
     ) -> None:
         require_extra("oidc", "jwt", "cryptography", needed_by="OIDC")
-        from parapet.identity import download, signatures
+        from parapet.identity import signatures
+        from parapet.identity.issuer import Issuer, KeyCache
 
         self._signatures = signatures
         self._provider, self._leeway = provider, leeway
@@ -91,7 +92,7 @@ class OIDC:
         )
         self._fixed = None if keys is None else self._load(keys)
         self._cache = KeyCache(
-            download.Download(issuer, jwks_url, self._algorithms, timeout),
+            Issuer(issuer, jwks_url, self._algorithms, timeout).fetch_keys,
             refresh_after=refresh_after,
             max_age=max_key_age,
             timeout=timeout,

@@ -16,7 +16,8 @@ from typing import NamedTuple
 from parapet.lazy import load_once
 from parapet.scorers.claims import split_sentences
 from parapet.scorers.entailment import DEFAULT_MODEL, Entailment, load_entailment
-from parapet.scorers.pretrained import LocalJudge, Tokens, sigmoid
+from parapet.scorers.judging import LocalJudge
+from parapet.scorers.pretrained import Tokens, sigmoid
 
 HEAD_FILE = Path(__file__).with_name("nli_judge_head.json")
 

@@ -7,16 +7,12 @@ import os
 import re
 import threading
 import unicodedata
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from parapet.errors import Refusal
 from parapet.lazy import require_models
-from parapet.scorers.judging import parts_of
 from parapet.scorers.verdict import checked_threshold
-
-_PART_TOKENS, _OVERLAP_TOKENS = 256, 48
 
 
 class ModelBackend:
@@ -29,38 +25,6 @@ class ModelBackend:
     def require(self) -> None:
         """Raise `MissingExtra` unless the libraries are installed."""
         require_models(type(self).__name__)
-
-
-class LocalJudge(ModelBackend, ABC):
-    """A judge that scores each part of an answer from 0 to 1 for each violation."""
-
-    def warm(self) -> None:
-        """Load the model."""
-        self._tokens()
-
-    def judge(self, answer: str, violations: Mapping[str, str]) -> dict[str, bool]:
-        """For each violation, whether its score reaches the threshold."""
-        return {name: score >= self.threshold for name, score in self.scores(answer, violations).items()}
-
-    def scores(self, answer: str, violations: Mapping[str, str]) -> dict[str, float]:
-        """Each violation's highest score in any part of `answer`, for choosing a wording or a threshold."""
-        tokens = self._tokens()
-        highest = dict.fromkeys(violations, 0.0)
-        parts = parts_of(tokens.plain(answer), lambda text: tokens.split(text, _PART_TOKENS, _OVERLAP_TOKENS))
-        for part in parts if violations else ():
-            if not tokens.can_read(part):
-                raise Refusal("the judge's model cannot read the answer's script")
-            for name, score in zip(violations, self._weigh(part, violations), strict=True):
-                highest[name] = max(highest[name], score)
-        return highest
-
-    @abstractmethod
-    def _tokens(self) -> Tokens:
-        """The model's tokenizer. Loads the model."""
-
-    @abstractmethod
-    def _weigh(self, part: str, violations: Mapping[str, str]) -> list[float]:
-        """Each violation's score in one part."""
 
 
 def load_fully(model_class: Any, name: str, **options: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 from parapet.errors import Refusal
 from parapet.lazy import load_pretrained
-from parapet.scorers.judging import question
-from parapet.scorers.pretrained import LocalJudge, Tokens, best_device, load_fully, sigmoid
+from parapet.scorers.judging import LocalJudge, question
+from parapet.scorers.pretrained import Tokens, best_device, load_fully, sigmoid
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 

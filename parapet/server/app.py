@@ -12,14 +12,14 @@ from parapet import audit
 from parapet.control.background import Background
 from parapet.control.protocol import Done
 from parapet.errors import StoreError
-from parapet.server import agent_api, console, operator_api
+from parapet.server import console
 from parapet.server.access import AnOperator
+from parapet.server.api import ErrorBody, for_agents, for_operators
 from parapet.server.errors import Rejected
 from parapet.server.plane import ControlPlane
-from parapet.server.schemas import ErrorBody
 
 if TYPE_CHECKING:  # It needs more packages than the rest of the server.
-    from parapet.server.console.company import CompanySignIn
+    from parapet.server.console.company_sign_in import CompanySignIn
 
 _PRUNE_SECONDS = 60.0
 _COURIER_SECONDS = 1.0
@@ -68,8 +68,8 @@ def create_app(plane: ControlPlane, company: "CompanySignIn | None" = None) -> F
     )
     app.state.plane, app.state.company = plane, company
     app.include_router(router)
-    for api in (agent_api, operator_api):
-        app.include_router(api.router, responses=_PROBLEMS)
+    for api in (for_agents, for_operators):
+        app.include_router(api, responses=_PROBLEMS)
     app.include_router(console.router)
     return app
 

@@ -1,12 +1,17 @@
-"""The newest bundle of each audience. The server verifies bundles, and has no key to sign one with."""
+"""Published bundles: the newest of each audience, and the rules of all.
+
+The server verifies bundles, and has no key to sign one with.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -15,26 +20,96 @@ from parapet import audit
 from parapet.control import bundle as signed
 from parapet.errors import PolicyError
 from parapet.policy.load import Policies
-from parapet.server import editions
+from parapet.policy.rule import PolicyRule
 from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
 from parapet.server.operators import Operator
-from parapet.server.stores import Stores, put
-from parapet.server.tables import bundles
-from parapet.server.tables import editions as kept
+from parapet.server.stores import Stores, insert, put
+from parapet.server.tables import bundles, editions
 from parapet.store import clock
 from parapet.store.database import Transaction
 
+_LISTED = editions.c["audience", "serial", "digest", "published_at", "published_by"]
 _ORIGIN = "the bundle"
 
 
+class PublishedRule(NamedTuple):
+    name: str
+    """Its `@id`, or else its place."""
+    place: str
+    kind: str
+    """`permit`, `forbid`, `review` or `alter`."""
+    is_shadow: bool
+    text: str
+
+
+Rules = Mapping[str, PublishedRule]
+"""By positional id, as a decision names them."""
+
+
 @dataclass(frozen=True, slots=True)
-class Published:
+class Edition:
     audience: str
     serial: int
     digest: str
-    expires: datetime
     published: datetime
     published_by: str
+
+
+class Editions:
+    """The rules of every bundle ever published, so that a decision leads to its rule as it then stood."""
+
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._read = functools.lru_cache(maxsize=32)(self._read_rules)
+
+    def of(self, audiences: Collection[str], *only: sa.ColumnElement[bool]) -> list[Edition]:
+        """Newest first."""
+        query = sa.select(*_LISTED).where(editions.c.audience.in_(audiences), *only)
+        return [
+            Edition(row.audience, row.serial, row.digest, clock.moment(row.published_at), row.published_by)
+            for row in self._stores.rows(query.order_by(editions.c.published_at.desc()))
+        ]
+
+    def between(self, audiences: Collection[str], since: datetime, until: datetime) -> list[Edition]:
+        at = editions.c.published_at
+        return self.of(audiences, at >= clock.ticks(since), at < clock.ticks(until))
+
+    def rules(self, digest: str) -> Rules:
+        """Empty for policies that were not published here."""
+        try:
+            return self._read(digest)
+        except KeyError:  # Raised, so that it is not remembered.
+            return {}
+
+    def _read_rules(self, digest: str) -> Rules:
+        query = sa.select(editions.c.rules).where(editions.c.digest == digest).limit(1)
+        # This joins an answer's transaction, which behind a full pooler could get no second connection.
+        if (rules := self._stores.writes.run(lambda tx: tx.connection.scalar(query))) is None:
+            raise KeyError(digest)
+        return {id: PublishedRule(*rule) for id, rule in json.loads(rules).items()}
+
+
+def _keep_edition(tx: Transaction, edition: Edition, policies: Policies) -> None:
+    row = {
+        "audience": edition.audience,
+        "serial": edition.serial,
+        "digest": edition.digest,
+        "published_at": clock.ticks(edition.published),
+        "published_by": edition.published_by,
+        "rules": json.dumps({rule.ref.id: _published(rule) for rule in policies.rules}),
+    }
+    tx.connection.execute(insert(tx, editions).on_conflict_do_nothing(), row)
+
+
+def _published(rule: PolicyRule) -> PublishedRule:
+    place = f"{rule.ref.file}:{rule.ref.line}"
+    kind = "review" if rule.is_review else "alter" if rule.transform else rule.policy.effect
+    return PublishedRule(rule.ref.name or place, place, kind, rule.is_shadow, rule.text.strip())
+
+
+@dataclass(frozen=True, slots=True)
+class Published(Edition):
+    expires: datetime
 
 
 class Bundles:
@@ -67,15 +142,14 @@ class Bundles:
 
     def keep_editions(self) -> None:
         """A store of format 1 has bundles whose rules were not kept when they were published."""
-        is_kept = sa.exists().where(*(kept.c[key] == bundles.c[key] for key in ("audience", "published_at")))
+        is_kept = sa.exists().where(
+            *(editions.c[key] == bundles.c[key] for key in ("audience", "published_at"))
+        )
         for row in self._stores.rows(sa.select(bundles.c.audience).where(~is_kept)):
             with contextlib.suppress(Conflict):
                 policies, each = self.policies(row.audience), self.all()[row.audience]
-                edition = editions.Edition(
-                    each.audience, each.serial, each.digest, each.published, each.published_by
-                )
                 if policies.digest == each.digest:
-                    keep = functools.partial(editions.keep, edition=edition, policies=policies)
+                    keep = functools.partial(_keep_edition, edition=each, policies=policies)
                     self._stores.writes.run(keep, locks=[f"bundle {row.audience}"])
 
     def fault(self, audience: str) -> str | None:
@@ -93,9 +167,9 @@ class Bundles:
                 row.audience,
                 row.serial,
                 row.digest,
-                clock.moment(row.valid_until),
                 clock.moment(row.published_at),
                 row.published_by,
+                clock.moment(row.valid_until),
             )
             for row in self._stores.rows(query)
         }
@@ -149,7 +223,5 @@ def _replace(
         "envelope": bundle.envelope,
     }
     put(tx, bundles, row)
-    edition = editions.Edition(
-        bundle.audience, bundle.serial, bundle.digest, clock.moment(tx.now), by.principal.uid
-    )
-    editions.keep(tx, edition, policies)
+    edition = Edition(bundle.audience, bundle.serial, bundle.digest, clock.moment(tx.now), by.principal.uid)
+    _keep_edition(tx, edition, policies)

@@ -16,9 +16,20 @@ from pydantic import AfterValidator
 from parapet.control.protocol import Effect, Text, WireMessage
 from parapet.principal import Principal, show_uid
 from parapet.server.errors import Rejected
-from parapet.server.filing import PASSED_RESULT, REVIEW_VIEW, Causes, Part, marks_of
 from parapet.server.gaps import Gaps, gaps_within
-from parapet.server.ingest import EFFECTS, KEPT_BUCKETS, SERVER, WINDOWS, bucket_of, hash_of
+from parapet.server.ingest import (
+    EFFECTS,
+    KEPT_BUCKETS,
+    PASSED_RESULT,
+    REVIEW_VIEW,
+    SERVER,
+    WINDOWS,
+    Causes,
+    Part,
+    bucket_of,
+    hash_of,
+    marks_of,
+)
 from parapet.server.operators import Operator
 from parapet.server.stores import Stores
 from parapet.server.tables import agents, counts, decisions, series

@@ -1,4 +1,4 @@
-"""Storing decisions, each at most once, with the counts that charts are drawn from; and pruning them."""
+"""Storing each decision once, under what it can be searched by, with the counts for charts; and pruning."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -16,13 +16,20 @@ from pydantic import TypeAdapter
 from parapet.authoring.events import AuditLine, outcome_of
 from parapet.control.protocol import MAX_EVENT_BYTES, DecisionEvent, Effect, Receipt
 from parapet.control.signing import CLOCK_SKEW
-from parapet.server import filing, gaps
-from parapet.server.editions import Editions, Rules
+from parapet.policy.vocabulary import RESULT
+from parapet.server import gaps
+from parapet.server.bundles import Editions, Rules
 from parapet.server.stores import Stores, insert_many
 from parapet.server.tables import counts, decisions, review_owners, series
 from parapet.store import clock
 from parapet.store.database import Transaction
 from parapet.store.review import is_review_id
+
+PASSED_RESULT, REVIEW_VIEW = "tool_result", "review_view"
+"""Actions that are no call and no answer, and so are shown only to whoever asks for them."""
+
+Part = Literal["decided", "shadow", "would-allow", "would-review", "would-deny", "would-alter"]
+"""What a policy did in a decision."""
 
 EFFECTS: tuple[str, ...] = get_args(Effect)
 _DAY = 86_400
@@ -36,6 +43,41 @@ SERVER = "(control plane)"
 
 _PRUNE_ROWS = 2000
 _EVENT = TypeAdapter(DecisionEvent)
+
+
+class Causes(NamedTuple):
+    names: list[str]
+    shadows: dict[str, str]
+    """The effect that each shadow policy would have had."""
+
+    def as_text(self) -> str:
+        return "".join(f"\n{json.dumps(each)}\n" for each in (*self.names, *self.shadows.items()))
+
+    @classmethod
+    def from_text(cls, text: str) -> Causes:
+        lines = [json.loads(line) for line in text.split("\n") if line]
+        names = [each for each in lines if isinstance(each, str)]
+        return cls(names, dict(each for each in lines if isinstance(each, list)))
+
+
+def marks_of(policy: str, part: Part | None) -> list[str]:
+    """JSON has no raw line break, so `Causes.as_text` holds these only where it has this whole name."""
+    marks = {"decided": f"\n{json.dumps(policy)}\n", "shadow": f"\n[{json.dumps(policy)},"}
+    if part is None:
+        return [*marks.values()]
+    return [marks.get(part) or Causes([], {policy: part.removeprefix("would-")}).as_text()]
+
+
+def action_of(event: DecisionEvent, answered_here: Container[str]) -> str:
+    """The server records the answers to its own reviews, so an agent's account of one is only a view."""
+    context, is_allowed = event["context"], event["decision"] == "allow"
+    if event["action"] == "tool_call" and is_allowed and context.get("stage") == RESULT.stage:
+        return PASSED_RESULT
+    if context.get("review_step") == "show":
+        return REVIEW_VIEW
+    if event["action"] == "approve" and is_allowed and context.get("review_id") in answered_here:
+        return REVIEW_VIEW
+    return event["action"]
 
 
 class _Valid(NamedTuple):
@@ -110,9 +152,9 @@ class _Series:
 
     def of(self, event: DecisionEvent) -> dict[str, Any]:
         tenant = json.dumps(self._tenant or event["context"].get("tenant", ""))
-        action = filing.action_of(event, self._own_reviews)
+        action = action_of(event, self._own_reviews)
         effect, names, shadows = outcome_of(AuditLine.of(event), self._rules(event["policy_digest"]))
-        causes = filing.Causes(names, shadows)
+        causes = Causes(names, shadows)
         key = (tenant, action, event["resource"], effect, *causes.names, *causes.shadows.items())
         if key not in self._known:
             self._known[key] = {

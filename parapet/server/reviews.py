@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from parapet import audit
-from parapet.control.review_protocol import Ruling, Submission
+from parapet.control.protocol import Ruling, Submission
 from parapet.errors import GovernanceDenied, Refusal, ReviewError, StoreError
 from parapet.gate.context import Gatherer
 from parapet.gate.decide import Gatekeeper
@@ -25,16 +25,16 @@ from parapet.server.agents import Agent, Agents
 from parapet.server.bundles import Bundles
 from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
 from parapet.server.ingest import SERVER, Ingest
-from parapet.server.listing import FleetReview, Listing, ReviewSearch, Sieve, owned, shape_of
 from parapet.server.operators import Operator
+from parapet.server.review_search import FleetReview, Listing, ReviewSearch, Sieve, owned, shape_of
 from parapet.server.stores import TIMEOUT, Stores
 from parapet.server.tables import review_owners as owners
 from parapet.server.webhooks import Deliveries
 from parapet.store import clock
 from parapet.store.database import Transaction
 from parapet.store.review import Outcome, Request, Review
-from parapet.store.reviews import KEPT_AFTER_END, PAGE_REVIEWS, SqlReviews, requester_key
 from parapet.store.schema import key_of, reviews
+from parapet.store.sql_reviews import KEPT_AFTER_END, PAGE_REVIEWS, SqlReviews, is_pending, requester_key
 
 _WITH_OWNERS = owners.join(reviews, reviews.c.id == owners.c.review)
 
@@ -85,7 +85,7 @@ class Inbox:
             return {}
         is_own = reviews.c.tenant == key_of(operator.principal.tenant)
         query = sa.select(owners.c.audience, sa.func.count()).select_from(_WITH_OWNERS)
-        query = query.where(is_own, owners.c.audience.in_(faults), _is_pending(clock.now()))
+        query = query.where(is_own, owners.c.audience.in_(faults), is_pending(clock.now()))
         return {
             faults[audience]: number
             for audience, number in self._stores.rows(query.group_by(owners.c.audience))
@@ -136,7 +136,7 @@ class Inbox:
         def submit(tx: Transaction) -> tuple[Review, bool]:
             # The store caps all of a requester's reviews, and other agents' must not use up this one's share.
             others = sa.select(sa.func.count()).select_from(_WITH_OWNERS).where(owners.c.agent != agent.name)
-            others = others.where(reviews.c.requester == requester, _is_pending(tx.now))
+            others = others.where(reviews.c.requester == requester, is_pending(tx.now))
             cap = submission.max_pending + tx.connection.execute(others).scalar_one()
             request = Request(
                 subject, exact, loose, submission.arguments, submission.ttl, cap, submission.session
@@ -260,10 +260,6 @@ class Inbox:
 
     def _record(self, event: dict[str, Any]) -> None:
         self._ingest.add([event], agent=SERVER)
-
-
-def _is_pending(now: int) -> sa.ColumnElement[bool]:
-    return sa.and_(reviews.c.status == "pending", reviews.c.ends > now)
 
 
 @contextlib.contextmanager

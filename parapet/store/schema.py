@@ -13,14 +13,8 @@ from collections.abc import Callable, Sequence
 import sqlalchemy as sa
 
 from parapet.errors import StoreError
-from parapet.store import migrations
 
 VERSION = 2
-MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {1: migrations.to_version_2}
-"""`MIGRATIONS[n]` turns version n into n + 1. All the steps run in one transaction.
-
-A released version also adds its dumps to the tests' data, beside those of the older ones.
-"""
 
 _metadata = sa.MetaData()
 _HASH = sa.String(64)
@@ -109,3 +103,46 @@ def require_current(version: object) -> None:
         raise StoreError(f"the store has format {version}, and this release reads {VERSION}: upgrade Parapet")
     if version != VERSION:
         raise StoreError("the store is damaged: it has no known format version")
+
+
+# Each step between versions spells its change out, since the tables above move on.
+
+# By the table that they need: only a control plane's store has the server's.
+_TO_VERSION_2 = {
+    "parapet_reviews": (
+        "ALTER TABLE parapet_reviews ADD COLUMN answers JSON",
+        "ALTER TABLE parapet_reviews ADD COLUMN session JSON",
+        "CREATE INDEX IF NOT EXISTS ix_parapet_reviews_order"
+        " ON parapet_reviews (tenant, status, created, id, ends)",
+        "CREATE INDEX ix_parapet_reviews_ending ON parapet_reviews (status, ends)",
+    ),
+    "parapet_review_owners": (
+        "ALTER TABLE parapet_review_owners ADD COLUMN shape BIGINT",
+        "ALTER TABLE parapet_review_owners ADD COLUMN answered_at BIGINT",
+        "ALTER TABLE parapet_review_owners ADD COLUMN expiry_told BOOLEAN",
+        "UPDATE parapet_review_owners SET answered_at ="
+        " (SELECT created FROM parapet_reviews WHERE id = review AND answered_by IS NOT NULL)",
+        "CREATE INDEX ix_parapet_review_owners_answered_at ON parapet_review_owners (answered_at)",
+        "CREATE INDEX parapet_review_owners_by_review ON parapet_review_owners (review, shape, agent)",
+    ),
+    "parapet_instances": (
+        "ALTER TABLE parapet_instances ADD COLUMN host TEXT",
+        "ALTER TABLE parapet_instances ADD COLUMN pid BIGINT",
+        "ALTER TABLE parapet_instances ADD COLUMN error TEXT",
+        "ALTER TABLE parapet_instances ADD COLUMN ended VARCHAR(16)",
+    ),
+}
+
+
+def _to_version_2(connection: sa.Connection) -> None:
+    for table, statements in _TO_VERSION_2.items():
+        if sa.inspect(connection).has_table(table):
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+
+MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {1: _to_version_2}
+"""`MIGRATIONS[n]` turns version n into n + 1. All the steps run in one transaction.
+
+A released version also adds its dumps to the tests' data, beside those of the older ones.
+"""

@@ -1,9 +1,9 @@
-"""The history of named sessions."""
+"""Named sessions: their history, and keyed digests of what their tools have returned."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -16,6 +16,8 @@ _SELECT, _UPDATE, _INSERT = sessions.select().where(_OWN), sessions.update().whe
 
 _SLACK = 0.01
 """The share of its time that a session is given on top, so that few reads have to write."""
+MAX_DIGESTS = 2000
+"""Of each kind, for one session. The oldest go first, and their results then count as never returned."""
 
 
 class SessionRow:
@@ -42,3 +44,44 @@ class SessionRow:
         row = {**fields, "expires": expires}
         if not self._tx.connection.execute(_UPDATE, {"key": self._key, **row}).rowcount:
             self._tx.connection.execute(_INSERT, {"id": self._key, **row})
+
+
+class Digests(NamedTuple):
+    """One more row of the sessions' table, under a key of its own, so they need no new format."""
+
+    trusted: Mapping[str, None]
+    """Of the results that can vouch for a value, oldest first."""
+    latest: Mapping[str, str]
+    """Of the latest result for each subject, such as one booking. Empty for one that could not be read."""
+    version: int
+
+
+def read_digests(tx: Transaction, key: str, ttl: float | None) -> Digests:
+    row = SessionRow(tx, key)
+    row.keep_alive(ttl)
+    return _digests_in(row)
+
+
+def add_digest(
+    tx: Transaction, key: str, ttl: float | None, digest: str, subjects: Iterable[str], *, is_trusted: bool
+) -> Digests:
+    row = SessionRow(tx, key)
+    trusted, latest, version = _digests_in(row)
+    new = dict.fromkeys(subjects, digest)
+    kept = [*(each for each in trusted if each != digest), digest] if is_trusted else [*trusted]
+    pairs = [*(pair for pair in latest.items() if pair[0] not in new), *new.items()]
+    row.fields = {
+        "labels": kept[-MAX_DIGESTS:],
+        "called": pairs[-MAX_DIGESTS:],
+        "tool_calls": version + 1,
+        "model_calls": 0,
+    }
+    row.write(row.fields, ttl)
+    return _digests_in(row)
+
+
+def _digests_in(row: SessionRow) -> Digests:
+    fields = row.fields
+    return Digests(
+        dict.fromkeys(fields.get("labels", ())), dict(fields.get("called", ())), fields.get("tool_calls", 0)
+    )

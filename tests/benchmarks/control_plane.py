@@ -20,7 +20,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from parapet import Governor
-from parapet.control.link import Link, PlaneClient
+from parapet.control.client import AgentClient, PlaneClient
 from parapet.control.protocol import MAX_BATCH_EVENTS, Receipt
 from parapet.server.tables import review_owners
 from parapet.store import schema
@@ -103,7 +103,7 @@ def timed(function, *args, **kwargs):
 
 def ingest(fleet, rows, store):
     http, sent = PlaneClient(fleet.url, timeout=60), []
-    links = [Link(http, fleet.enrol(f"agent-{number}")) for number in range(AGENTS)]
+    links = [AgentClient(http, fleet.enrol(f"agent-{number}")) for number in range(AGENTS)]
     for link, (count, body) in zip(itertools.cycle(links), batches(rows)):
         receipt, seconds = timed(link.ask, "POST", "/v1/decisions", body, Receipt)
         assert receipt.stored == count

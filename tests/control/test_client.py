@@ -81,7 +81,7 @@ def test_a_bad_reply_changes_nothing_and_the_poller_lives_on(server, start, tmp_
     bad, why = FAULTS[name] if name in FAULTS else (reply(BAD[name][0]()), BAD[name][1])
     governor = start(poll_interval=0.02)
     if why == "took longer":  # Not from the start, which a busy machine could then fail.
-        governor._supply._links[0].http._client.timeout = 0.3
+        governor._supply._clients[0].http._client.timeout = 0.3
     server.on_get = bad
     eventually(lambda: why in (governor.status.last_error or ""))
     status = governor.status

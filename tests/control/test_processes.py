@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from parapet.cli import main
+from parapet.control.client import PlaneClient
 from parapet.control.keys import key_id, load_public
-from parapet.control.link import PlaneClient
 from tests.control.stand_in import relay
 from tests.support import eventually
 from tests.support.fleet import ENVIRONMENT, POLICY, server_process

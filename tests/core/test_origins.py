@@ -21,7 +21,7 @@ from parapet import (
     governed_tool,
 )
 from parapet.gate import origins as searching
-from parapet.store import results
+from parapet.store import sessions
 from tests.support import PERMIT
 
 ORIGINS = ("user", "tool", "untrusted", "model")
@@ -237,8 +237,8 @@ def test_a_rule_for_one_party_reads_the_conversation_off_the_event_loop(govern, 
     govern(PERMIT + rules, SEEN)
     with governance("alice", session="s"), delegate("researcher"):
         history = shown("get_booking", run("get_booking", BUSINESS | {"mail": BOB}, id="B1"), id="B1")
-    threads, read = [], results.read_digests
-    monkeypatch.setattr(results, "read_digests", lambda *args: (threads.append(get_ident()), read(*args))[1])
+    threads, read = [], sessions.read_digests
+    monkeypatch.setattr(sessions, "read_digests", lambda *args: (threads.append(get_ident()), read(*args))[1])
 
     async def call(name, **args):
         async def tool(**_):
@@ -580,7 +580,7 @@ def test_a_store_that_fails_denies_unless_only_a_shadow_needs_it(govern, tmp_pat
 
 
 def test_a_session_forgets_its_oldest_digests(govern, monkeypatch):
-    monkeypatch.setattr(results, "MAX_DIGESTS", 2)
+    monkeypatch.setattr(sessions, "MAX_DIGESTS", 2)
     govern(PERMIT + KNOWN)
     with governance("alice", session="s"):
         history = [each for n in range(3) for each in shown("contacts", run("contacts", f"u{n}@example.com"))]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from parapet import AuthenticationFailed
-from parapet.identity import IssuerUnavailable, cache
+from parapet.identity import IssuerUnavailable, issuer
 from tests.support import eventually
 from tests.support.idp import DISCOVERY, jwk
 
@@ -17,7 +17,7 @@ from tests.support.idp import DISCOVERY, jwk
 def clock(monkeypatch):
     """`clock.skipped += seconds` moves the cache's time on."""
     clock = types.SimpleNamespace(skipped=0, monotonic=lambda: time.monotonic() + clock.skipped)
-    monkeypatch.setattr(cache, "time", clock)
+    monkeypatch.setattr(issuer, "time", clock)
     return clock
 
 
@@ -54,7 +54,7 @@ def test_unknown_keys_do_not_flood_the_issuer(idp, clock):
     for fetches in (2, 3):
         assert {outcome(oidc, idp.token(headers={"kid": str(number)})) for number in range(30)} == {"refused"}
         assert idp.requests.count("/keys") == fetches
-        clock.skipped += cache.MISS_PAUSE
+        clock.skipped += issuer.MISS_PAUSE
 
 
 def test_an_outage_is_ridden_out_for_a_bounded_time(idp, clock):
@@ -69,7 +69,7 @@ def test_an_outage_is_ridden_out_for_a_bounded_time(idp, clock):
     assert {outcome(oidc, token) for _ in range(200)} == {"unavailable"}
     assert len(idp.requests) - before <= 2
     idp.replies = {}
-    clock.skipped += cache.LAST_RETRY
+    clock.skipped += issuer.LAST_RETRY
     assert outcome(oidc, token) == "alice"
 
 
@@ -99,7 +99,7 @@ def test_a_fetch_that_hangs_is_given_up(idp, clock):
     idp.open.clear()
     assert outcome(oidc, idp.token()) == "unavailable"
     idp.open.set()
-    clock.skipped += cache.LAST_RETRY
+    clock.skipped += issuer.LAST_RETRY
     eventually(lambda: outcome(oidc, idp.token()) == "alice")
 
 

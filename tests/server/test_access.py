@@ -10,8 +10,8 @@ from http_message_signatures import HTTPMessageSigner, MappingKeyResolver
 from http_message_signatures.algorithms import ED25519
 
 from parapet.control import signing
+from parapet.control.client import PlaneClient
 from parapet.control.keys import key_id
-from parapet.control.link import PlaneClient
 from parapet.server.app import create_app
 from parapet.server.errors import Conflict
 from parapet.server.tables import tokens

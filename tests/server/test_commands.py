@@ -7,7 +7,7 @@ import pytest
 
 from parapet import Principal
 from parapet.cli import main
-from parapet.control.link import PlaneClient
+from parapet.control.client import PlaneClient
 from parapet.server.plane import ControlPlane
 from tests.support.fleet import server_process
 

@@ -11,7 +11,7 @@ import pytest
 
 from parapet.cli import main
 from parapet.server.app import create_app
-from parapet.server.console.company import CompanySignIn
+from parapet.server.console.company_sign_in import CompanySignIn
 from parapet.server.plane import ControlPlane
 from tests.server.test_console import INBOX, words
 from tests.server.test_console_browser import browser  # noqa: F401 - a fixture

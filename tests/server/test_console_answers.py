@@ -6,7 +6,7 @@ import pytest
 
 import parapet
 from parapet import Principal, StoreError
-from parapet.server import listing
+from parapet.server import review_search
 from parapet.server.console.arguments import laid_out
 from tests.server.test_console import DECISIONS, FLEET, INBOX, following, status_of, words
 from tests.store import review_suite as suite
@@ -169,8 +169,8 @@ def test_the_inbox_is_searched_and_filtered(both):
 
 @pytest.mark.parametrize("reads_requester", [False, True])
 def test_a_review_is_found_behind_any_number_that_are_not_ones_own(fleet, monkeypatch, reads_requester):
-    monkeypatch.setattr(listing, "MAX_EXAMINED", 5)
-    monkeypatch.setattr("parapet.store.reviews.PAGE_REVIEWS", 2)
+    monkeypatch.setattr(review_search, "MAX_EXAMINED", 5)
+    monkeypatch.setattr("parapet.store.sql_reviews.PAGE_REVIEWS", 2)
     condition = 'context.requester == User::"zoe"' if reads_requester else 'resource == Tool::"pay"'
     fleet.publish(POLICY + f'permit (principal in Role::"clerk", action == Action::"approve", resource) when {{ {condition} }};')  # fmt: skip
     hold(fleet, who="bob", name="refund" if reads_requester else "pay")

@@ -9,8 +9,8 @@ import pytest
 from parapet.control.keys import load_public
 from parapet.server import tables
 from parapet.server.decisions import Filter
-from parapet.server.listing import ReviewSearch
 from parapet.server.plane import ControlPlane
+from parapet.server.review_search import ReviewSearch
 from parapet.store import clock, schema
 from tests.store.test_format import layout, restore
 from tests.store.tools import connected, rows

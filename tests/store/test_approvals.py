@@ -8,7 +8,7 @@ import pytest
 
 import parapet
 from parapet import Principal, ReviewError, governance
-from parapet.store import reviews as sql
+from parapet.store import sql_reviews as sql
 from parapet.store.database import Database
 from tests.store.review_suite import ALICE, LARGE, MARIA, POLICY, hold, plain_denial, refund
 from tests.support import PERMIT, audit_events, denial

@@ -4,7 +4,7 @@ import pytest
 
 import parapet
 from parapet.server.tables import review_owners
-from parapet.store import reviews as sql
+from parapet.store import sql_reviews as sql
 from parapet.store.database import Database
 from parapet.store.review import FirstReviews
 from tests.store.review_suite import MARIA, POLICY, hold, refund

@@ -25,7 +25,7 @@ from parapet import (
 )
 from parapet.gate.block import current
 from parapet.gate.call import tool_call
-from parapet.store.reviews import SqlReviews
+from parapet.store.sql_reviews import SqlReviews
 from parapet.values.literal import Exact, Loose, Shown
 from tests.store.review_suite import APPROVERS, MARIA, POLICY, ReviewSuite, hold, plain_denial, refund
 from tests.support import PERMIT

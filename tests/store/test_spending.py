@@ -13,7 +13,7 @@ import openai
 import pytest
 
 from parapet import GovernanceDenied, PolicyError, governance, governed_model
-from parapet.control.supplied import Supplied
+from parapet.control.bundle import Supplied
 from parapet.integrations import anthropic as govern_anthropic
 from parapet.integrations import openai as govern_openai
 from parapet.store import schema

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from parapet import Principal
-from parapet.control import review_protocol as wire
+from parapet.control import protocol as wire
 from parapet.control.protocol import Heartbeat
 from tests.support.fleet import POLICY, event
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from parapet import Governor, Principal
 from parapet.control import bundle as bundles
 from parapet.control import signing
-from parapet.control.link import PlaneClient
+from parapet.control.client import PlaneClient
 from parapet.server.app import create_app
 from parapet.server.plane import ControlPlane
 from tests.support.web import served

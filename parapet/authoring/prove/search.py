@@ -29,7 +29,7 @@ from parapet.authoring.prove.unknowns import (
 )
 from parapet.authoring.rehearsal import BadScenario, Rehearsal, Rehearsed
 from parapet.authoring.scenario import Scenario
-from parapet.authoring.shapes import ToolSignature
+from parapet.authoring.signatures import ToolSignature
 from parapet.policy.load import Policies
 from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import BOOL, FINDING_KEYS, GATES, NUMBER, RECORD, SET, GateKind, Resource

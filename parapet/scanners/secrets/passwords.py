@@ -9,8 +9,14 @@ from parapet.scanners import context
 from parapet.scanners.engine import SEPARATOR
 from parapet.scanners.rule import ScanRule, Span
 from parapet.scanners.secrets.tokens import is_vendor_token
-from parapet.scanners.secrets.values import ASSIGN, REFERENCE, TAGGED, other_pairs, stands_for_a_secret
-from parapet.scanners.secrets.wording import is_wording
+from parapet.scanners.secrets.values import (
+    ASSIGN,
+    REFERENCE,
+    TAGGED,
+    is_wording,
+    other_pairs,
+    stands_for_a_secret,
+)
 
 _PASSWORD = (
     r"(?i:pass(?:word|wd|phrase|wort|code)|[_.-]pass|\bpwd|_pwd?|contraseña|mot de passe|senha|hasło|пароль"

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from parapet.server.console import decisions, fleet, reviews, rules, sign_in
 from parapet.server.console.pages import HOME, PageRoute, redirect
-from parapet.server.console.visitors import SignedIn
+from parapet.server.console.sessions import SignedIn
 from parapet.server.errors import NotFound
 
 router = APIRouter(include_in_schema=False, route_class=PageRoute)

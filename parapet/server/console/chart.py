@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from parapet.server.bundles import Edition
 from parapet.server.decisions import Bucket, Chart
-from parapet.server.editions import Edition
 
 # From the bottom, so that the rare effects share a baseline.
 _STACK = ("deny", "review", "allow")

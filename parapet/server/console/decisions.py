@@ -7,14 +7,13 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from parapet import audit
 from parapet.authoring.events import NO_PERMIT
 from parapet.server.access import Plane
 from parapet.server.console import downloads
 from parapet.server.console.chart import draw
 from parapet.server.console.pages import PageRoute, render
+from parapet.server.console.sessions import SignedIn, log_step
 from parapet.server.console.views import View
-from parapet.server.console.visitors import SignedIn
 from parapet.server.decisions import MAX_CHOICES, DecisionPage
 from parapet.server.errors import Rejected
 
@@ -69,9 +68,7 @@ def as_json_lines(request: Request, plane: Plane, visitor: SignedIn) -> Response
 def _download(request: Request, plane: Plane, visitor: SignedIn, kind: Literal["csv", "jsonl"]) -> Response:
     operator = visitor.operator
     pages = plane.decisions.each(operator, View(request.query_params, operator).wanted)
-    audit.log(
-        "info", "console", {"step": "downloaded", "by": operator.principal.uid, "token_id": operator.token_id}
-    )
+    log_step("downloaded", operator)
     write, media_type = downloads.FORMATS[kind]
     headers = {"Content-Disposition": f'attachment; filename="decisions.{kind}"'}
     return StreamingResponse(write(pages), headers=headers, media_type=media_type)

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from parapet.server.access import Plane
-from parapet.server.console.pages import PageRoute, render
-from parapet.server.console.paging import sheet
+from parapet.server.console.pages import PageRoute, render, sheet
+from parapet.server.console.sessions import SignedIn
 from parapet.server.console.text import is_past
-from parapet.server.console.visitors import SignedIn
 from parapet.server.errors import NotFound
 from parapet.server.fleet import Instance, Member
 

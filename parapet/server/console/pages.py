@@ -5,7 +5,10 @@ from __future__ import annotations
 import base64
 import hashlib
 import http
-from collections.abc import Callable, Coroutine
+import math
+import re
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 from urllib.parse import urlencode
@@ -94,3 +97,22 @@ class PageRoute(APIRoute):
 
 def _problem(request: Request, status: int, message: str) -> Response:
     return render(request, "problem", status, heading=http.HTTPStatus(status).phrase, message=message)
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """One numbered page of a list that is already in memory."""
+
+    rows: Sequence[object]
+    total: int
+    number: int
+    last: int
+
+
+def sheet(rows: Sequence[object], page: str, size: int) -> Sheet:
+    """A page past the end is the last one, since a list can shrink between two clicks."""
+    if not re.fullmatch("[1-9][0-9]{0,8}", page):
+        raise Rejected("page must be a number from 1")
+    last = max(math.ceil(len(rows) / size), 1)
+    number = min(int(page), last)
+    return Sheet(rows[(number - 1) * size : number * size], len(rows), number, last)

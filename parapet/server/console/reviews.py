@@ -10,11 +10,11 @@ from fastapi import APIRouter, Request, Response
 from parapet.gate.reviews import checked_note
 from parapet.server.access import Plane
 from parapet.server.console.pages import HOME, PageRoute, link, redirect, render
-from parapet.server.console.visitors import SessionForm, SignedIn
+from parapet.server.console.sessions import SessionForm, SignedIn
 from parapet.server.errors import Conflict, Forbidden, NotFound, Rejected
-from parapet.server.listing import FleetReview, ReviewSearch
 from parapet.server.operators import Operator
 from parapet.server.plane import ControlPlane
+from parapet.server.review_search import FleetReview, ReviewSearch
 from parapet.store.review import MAX_NOTE_CHARS, Outcome, Review, is_review_id
 
 router = APIRouter(route_class=PageRoute)

@@ -6,13 +6,12 @@ from fastapi import APIRouter, Request, Response
 
 from parapet.authoring.events import NO_PERMIT
 from parapet.server.access import Plane
+from parapet.server.bundles import Edition, PublishedRule
 from parapet.server.console.chart import draw
-from parapet.server.console.pages import PageRoute, render
-from parapet.server.console.paging import sheet
+from parapet.server.console.pages import PageRoute, render, sheet
+from parapet.server.console.sessions import SignedIn
 from parapet.server.console.text import instant
 from parapet.server.console.views import View
-from parapet.server.console.visitors import SignedIn
-from parapet.server.editions import Edition, PublishedRule
 from parapet.server.errors import NotFound
 from parapet.server.plane import ControlPlane
 

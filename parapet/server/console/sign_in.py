@@ -12,7 +12,7 @@ from parapet.identity.errors import AuthenticationFailed
 from parapet.server.access import Plane
 from parapet.server.console import sessions
 from parapet.server.console.pages import HOME, SIGN_IN_PAGE, UNSENT, PageRoute, redirect, render
-from parapet.server.console.visitors import (
+from parapet.server.console.sessions import (
     AT_PROVIDER,
     SESSION,
     SIGN_IN,
@@ -96,7 +96,7 @@ def _begin_session(request: Request, plane: ControlPlane, operator: Operator, ta
         sessions.end(plane, previous)
     response = redirect(_own_page(target))
     SESSION.set(request, response, sessions.begin(plane, operator))
-    _log("signed_in", operator)
+    sessions.log_step("signed_in", operator)
     return response
 
 
@@ -105,7 +105,7 @@ def sign_out(request: Request, plane: Plane, visitor: SignedIn, _: SessionForm) 
     sessions.end(plane, visitor.secret)
     response = redirect(SIGN_IN_PAGE)
     SESSION.clear(request, response)
-    _log("signed_out", visitor.operator)
+    sessions.log_step("signed_out", visitor.operator)
     return response
 
 
@@ -127,7 +127,3 @@ def _form(request: Request, target: str, error: str = "") -> Response:
 
 def _own_page(target: str) -> str:
     return target if _OWN_PAGE.fullmatch(target) else HOME
-
-
-def _log(step: str, operator: Operator) -> None:
-    audit.log("info", "console", {"step": step, "by": operator.principal.uid, "token_id": operator.token_id})

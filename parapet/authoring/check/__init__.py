@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from parapet.authoring import validator
 from parapet.authoring.app import App, import_app
-from parapet.authoring.arguments import Arguments
-from parapet.authoring.finding import ERROR, WARNING, Remark, place
-from parapet.authoring.gaps import gaps
+from parapet.authoring.check import validator
+from parapet.authoring.check.arguments import Arguments
+from parapet.authoring.check.gaps import gaps
+from parapet.authoring.check.remarks import ERROR, WARNING, Remark, place
 from parapet.errors import MissingExtra, ParapetError, PolicyError, Problem
 from parapet.policy.load import Backends, Policies, load
 from parapet.policy.load.folder import Files, survey, unused_files

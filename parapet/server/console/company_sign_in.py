@@ -19,8 +19,8 @@ from joserfc.errors import JoseError
 from parapet.http import HttpClient, HttpFailure
 from parapet.identity import signatures
 from parapet.identity.claims import issuer_names, layout_of
-from parapet.identity.download import Download
 from parapet.identity.errors import AuthenticationFailed, IssuerUnavailable
+from parapet.identity.issuer import Issuer
 from parapet.principal import Principal
 
 RETURN_PATH = "/console/sign-in/return"
@@ -48,7 +48,7 @@ class CompanySignIn:
         scope: str = "openid profile",
         claims: Mapping[str, str | None] | None = None,
     ) -> None:
-        self._download = Download(issuer, None, _ALGORITHMS, _TIMEOUT)
+        self._provider = Issuer(issuer, None, _ALGORITHMS, _TIMEOUT)
         self._issuers, self._client_id, self._secret = (
             issuer_names(provider, issuer),
             client_id,
@@ -61,7 +61,7 @@ class CompanySignIn:
     def address(self, secret: str) -> str:
         """Where the browser goes to sign in."""
         return prepare_grant_uri(
-            self._download.discover("authorization_endpoint", time.monotonic() + _TIMEOUT),
+            self._provider.discover("authorization_endpoint", time.monotonic() + _TIMEOUT),
             self._client_id,
             "code",
             self._return,
@@ -85,7 +85,7 @@ class CompanySignIn:
         deadline = time.monotonic() + _TIMEOUT
         token = self._redeem(reply["code"], secret, deadline)
         header = signatures.header_of(token, _ALGORITHMS)
-        keys = [key for key in self._download(deadline) if key.fits(header)]
+        keys = [key for key in self._provider.fetch_keys(deadline) if key.fits(header)]
         claims = signatures.verified_claims(token, header, keys, self._issuers, _LEEWAY)
         expected: dict[str, Any] = {"client_id": self._client_id, "nonce": _derived(secret, "nonce")}
         try:
@@ -107,7 +107,7 @@ class CompanySignIn:
         else:
             fields["client_id"] = self._client_id
         body = prepare_token_request("authorization_code", "", self._return, **fields).encode()
-        url = self._download.discover("token_endpoint", deadline)
+        url = self._provider.discover("token_endpoint", deadline)
         with contextlib.closing(HttpClient(url, timeout=_TIMEOUT, use_proxy=True)) as client:
             try:
                 reply = client.request("POST", "", headers, body, deadline=deadline)

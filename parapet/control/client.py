@@ -1,4 +1,4 @@
-"""An agent's signed line to the control plane."""
+"""Requests to the control plane: as they are given, or signed with an agent's key."""
 
 from __future__ import annotations
 
@@ -63,7 +63,9 @@ class PlaneClient:
         self._client.close()
 
 
-class Link:
+class AgentClient:
+    """Requests that are signed with the agent's key."""
+
     def __init__(self, http: PlaneClient, key: Ed25519PrivateKey) -> None:
         self.http, self._key = http, key
 

@@ -18,7 +18,7 @@ from parapet.errors import PolicyError, Refusal
 from parapet.store.location import make_folder
 
 if TYPE_CHECKING:
-    from parapet.control.link import Link
+    from parapet.control.client import AgentClient
 
 
 class Source:
@@ -64,10 +64,15 @@ class RemoteSource(Source):
     """
 
     def __init__(
-        self, link: Link, folder: Path, keys: Sequence[Ed25519PublicKey], audience: str, min_serial: int
+        self,
+        client: AgentClient,
+        folder: Path,
+        keys: Sequence[Ed25519PublicKey],
+        audience: str,
+        min_serial: int,
     ) -> None:
-        super().__init__(f"the bundle from {link.http.url}", keys, audience, min_serial)
-        self._link, self._folder = link, folder.absolute() / audience
+        super().__init__(f"the bundle from {client.http.url}", keys, audience, min_serial)
+        self._client, self._folder = client, folder.absolute() / audience
         # Even expired, the kept bundle is the floor below which nothing is accepted.
         self._newest = max((bundle for _, bundle in self._kept()), key=lambda b: b.serial, default=None)
 
@@ -97,7 +102,7 @@ class RemoteSource(Source):
         known = self._newest
         headers = {"If-None-Match": bundles.etag_of(known.envelope)} if known else {}
         try:
-            reply = self._link.send("GET", "/v1/bundle", headers=headers, limit=bundles.MAX_BYTES)
+            reply = self._client.send("GET", "/v1/bundle", headers=headers, limit=bundles.MAX_BYTES)
         except Refusal as refusal:
             raise refused(self.origin, str(refusal)) from None
         return known.envelope if known and reply.status == 304 else reply.body

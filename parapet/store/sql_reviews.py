@@ -59,7 +59,7 @@ class SqlReviews:
         self, tenant: str, after: str | None = None, *, only: Sequence[sa.ColumnElement[bool]] = ()
     ) -> list[Review]:
         def read(tx: Transaction) -> list[Review]:
-            query = _WITH_ARGUMENTS.where(reviews.c.tenant == key_of(tenant), _is_pending(tx), *only)
+            query = _WITH_ARGUMENTS.where(reviews.c.tenant == key_of(tenant), is_pending(tx.now), *only)
             order = reviews.c["created", "id"]
             if after is not None:
                 last = tx.connection.execute(sa.select(*order).where(reviews.c.id == after)).first()
@@ -97,7 +97,7 @@ class SqlReviews:
                 return None
             given = (*review.answers, ReviewAnswer(by.uid, moment(tx.now), status, covered, note))
             is_settled = status == "rejected" or covered == review.waiting_for
-            update = reviews.update().where(reviews.c.id == review_id, _is_pending(tx))
+            update = reviews.update().where(reviews.c.id == review_id, is_pending(tx.now))
             settled = {"status": status, "answered_by": by.uid} if is_settled else {}
             if not tx.connection.execute(update.values(answers=[*map(_as_json, given)], **settled)).rowcount:
                 return None
@@ -126,8 +126,8 @@ def requester_key(requester: Principal) -> str:
     return key_of("reviews", requester.tenant, requester.id)
 
 
-def _is_pending(tx: Transaction) -> sa.ColumnElement[bool]:
-    return sa.and_(reviews.c.status == "pending", reviews.c.ends > tx.now)
+def is_pending(now: int) -> sa.ColumnElement[bool]:
+    return sa.and_(reviews.c.status == "pending", reviews.c.ends > now)
 
 
 def _run_out(tx: Transaction) -> sa.Select[Any]:
@@ -155,7 +155,7 @@ def _standing(tx: Transaction, request: Request, spend: bool) -> Review | None:
 def _create(tx: Transaction, request: Request) -> Review:
     requester = request.subject.requester
     waiting = sa.select(sa.func.count()).where(
-        reviews.c.requester == requester_key(requester), _is_pending(tx)
+        reviews.c.requester == requester_key(requester), is_pending(tx.now)
     )
     if tx.connection.execute(waiting).scalar_one() >= request.max_pending:
         raise request.one_too_many()

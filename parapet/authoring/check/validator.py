@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator
 import cedarpy
 from cedarpy import pst
 
-from parapet.authoring.conditions import is_argument, operands
-from parapet.authoring.shapes import ABSENT, ToolSignature
+from parapet.authoring.check.conditions import is_argument, operands
+from parapet.authoring.signatures import ABSENT, ToolSignature
 from parapet.policy import exact
 from parapet.policy.decide import on_big_stack
 from parapet.policy.vocabulary import (

@@ -18,8 +18,8 @@ from parapet.server.ingest import hash_of
 from parapet.server.tables import review_owners as owners
 from parapet.store.database import Database, Transaction
 from parapet.store.review import Review, Subject, pages
-from parapet.store.reviews import PAGE_REVIEWS, SqlReviews
 from parapet.store.schema import arguments, key_of, reviews
+from parapet.store.sql_reviews import PAGE_REVIEWS, SqlReviews
 
 MAX_EXAMINED = 500
 """For one page. Most reviews that are not wanted are left out by the database, and do not count."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from cedarpy import pst
 
 from parapet.authoring.app import App
-from parapet.authoring.conditions import Assumption, Trace
+from parapet.authoring.check.conditions import Assumption, Trace
 from parapet.errors import Problem
 from parapet.policy import exact
 from parapet.policy.load import Policies

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 
 from cedarpy import pst
 
-from parapet.authoring import validator
 from parapet.authoring.app import App
-from parapet.authoring.conditions import Assumption, Trace, is_argument, paths_read, tested_path
-from parapet.authoring.finding import ERROR, WARNING
-from parapet.authoring.shapes import ABSENT, UNFIT, UNKNOWN, Possible, ToolSignature
+from parapet.authoring.check import validator
+from parapet.authoring.check.conditions import Assumption, Trace, is_argument, paths_read, tested_path
+from parapet.authoring.check.remarks import ERROR, WARNING
+from parapet.authoring.signatures import ABSENT, UNFIT, UNKNOWN, Possible, ToolSignature
 from parapet.errors import Problem
 from parapet.policy.analysis import How, Uses
 from parapet.policy.load import Policies
@@ -40,7 +40,7 @@ ABSENT_OK = "may_be_absent"
 
 _SUMMED = {"sum": (NUMBER,), **dict.fromkeys(("min", "max"), (NUMBER, DATETIME, DURATION))}
 
-Report = Iterator[tuple[str, Problem]]
+Problems = Iterator[tuple[str, Problem]]
 
 
 class Arguments:
@@ -50,7 +50,7 @@ class Arguments:
         self._unlike = functools.cache(self._find_unlike)
         self._tests: list[tuple[validator.Readings, PolicyRule, pst.Expr, Resource]] = []
 
-    def problems(self) -> Report:
+    def problems(self) -> Problems:
         yield from self._of_budgets()
         for rule in self._policies.rules:
             if "args" in rule.uses.keys:
@@ -67,7 +67,7 @@ class Arguments:
                 message = f"{types or 'an argument has the wrong type'} in {_name(tool)}"
                 yield ERROR, rule.problem(message, f"Cedar: {complaint}")
 
-    def _of_budgets(self) -> Report:
+    def _of_budgets(self) -> Problems:
         by_uid = defaultdict(list)
         for tool in self._signatures:
             by_uid[tool.type, tool.name].append(tool)
@@ -83,7 +83,7 @@ class Arguments:
                     message = f'the budget "{name}" sums {summed}'
                     yield ERROR, Problem(CHECKS, budget.line, message, "only a number can be summed")
 
-    def _of_summaries(self, rule: PolicyRule) -> Report:
+    def _of_summaries(self, rule: PolicyRule) -> Problems:
         met: dict[Path, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         for group in self._coverage.groups(rule):
             for path in {use.path[:3] for use in group.uses.values if summary_steps(use.path)}:
@@ -102,7 +102,7 @@ class Arguments:
                 there = " or ".join(sorted(found - {ABSENT, SET}))
                 yield ERROR, rule.problem(f"{show_path(path)} meets {there}, and needs {' or '.join(needed)}")
 
-    def _of_rule(self, rule: PolicyRule) -> Report:
+    def _of_rule(self, rule: PolicyRule) -> Problems:
         covered = [
             (group, tool, {path: self._signatures[tool].find(path) for path in paths})
             for group in self._coverage.groups(rule)
@@ -138,7 +138,7 @@ class Arguments:
         tool: Resource,
         found: Mapping[Path, Possible],
         nowhere: set[Path],
-    ) -> Report:
+    ) -> Problems:
         signature = self._signatures[tool]
 
         def trace(absent: Path | None) -> Trace:
@@ -183,7 +183,7 @@ def _presence(signature: ToolSignature, absent: Path | None) -> Assumption:
     return assume
 
 
-def _absent(rule: PolicyRule, path: Path, tool: Resource, without: Trace) -> Report:
+def _absent(rule: PolicyRule, path: Path, tool: Resource, without: Trace) -> Problems:
     name = ".".join(map(str, path[2:]))
     if name in rule.annotations.get(ABSENT_OK, "").replace(",", " ").split():
         return
@@ -196,7 +196,7 @@ def _absent(rule: PolicyRule, path: Path, tool: Resource, without: Trace) -> Rep
         yield WARNING, rule.problem(f"{optional}, and a call without it slips past this forbid", hint)
 
 
-def _values(rule: PolicyRule, path: Path, alternatives: list[Possible]) -> Report:
+def _values(rule: PolicyRule, path: Path, alternatives: list[Possible]) -> Problems:
     """A misspelt value of an enum or a Literal. Python does not enforce those, so this only warns."""
     present = [each for each in alternatives if not each.is_missing]
     if all(each.literals for each in present):

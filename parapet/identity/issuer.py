@@ -1,24 +1,77 @@
-"""Holding an issuer's keys: one fetch at a time, on its own thread, awaited only by those who need it."""
+"""An issuer's keys: finding and fetching them, and holding them between fetches."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
+from urllib.parse import urlsplit
 
 from parapet import audit
+from parapet.http import HttpClient, HttpFailure, check_url, is_loopback
 from parapet.identity.errors import IssuerUnavailable
+from parapet.identity.signatures import Header, Key, from_jwks
 from parapet.locks import ForkSafeLock
-
-if TYPE_CHECKING:
-    from parapet.identity.signatures import Header, Key
 
 MISS_PAUSE = 10.0
 """Seconds between fetches for tokens that name an unknown key, which anybody can send."""
 FIRST_RETRY, LAST_RETRY = 1.0, 30.0
 """Seconds after a failed fetch, doubling from the first to the last."""
+
+
+class Issuer:
+    """An OpenID Connect provider, as its discovery document and key set show it."""
+
+    def __init__(self, issuer: str, jwks_url: str | None, algorithms: Sequence[str], timeout: float) -> None:
+        check_url(issuer, "issuer")
+        if jwks_url is not None:
+            check_url(jwks_url, "jwks_url")
+        self._issuer, self._given_url, self._algorithms = issuer, jwks_url, algorithms
+        self._timeout = timeout
+        self._found_url: str | None = None
+
+    def fetch_keys(self, deadline: float) -> list[Key]:
+        url = self._given_url or self._found_url or self.discover("jwks_uri", deadline)
+        self._found_url = None  # After a failure, ask again where the keys are.
+        keys = from_jwks(self._get(url, "key set", deadline), self._algorithms)
+        if not keys:
+            raise IssuerUnavailable(f"the issuer publishes no usable key for {', '.join(self._algorithms)}")
+        self._found_url = url
+        return keys
+
+    def discover(self, name: str, deadline: float) -> str:
+        """The address that the discovery document has under `name`."""
+        address = self._issuer.rstrip("/") + "/.well-known/openid-configuration"
+        document = self._get(address, "discovery document", deadline)
+        if document.get("issuer") != self._issuer:
+            raise IssuerUnavailable("the discovery document names another issuer (a final slash counts)")
+        url: str = document.get(name, "")
+        with contextlib.suppress(ValueError):
+            check_url(url, name)
+            if _is_local(self._issuer) or not _is_local(url):
+                return url
+        raise IssuerUnavailable(f"the discovery document has no {name} that is safe to fetch")
+
+    def _get(self, url: str, what: str, deadline: float) -> dict[str, Any]:
+        with contextlib.closing(HttpClient(url, timeout=self._timeout, use_proxy=True)) as client:
+            try:
+                reply = client.request("GET", "", {"Accept": "application/json"}, deadline=deadline)
+            except HttpFailure as failure:
+                raise IssuerUnavailable(f"the server of the issuer's {what} {failure}") from None
+        if reply.status != 200:
+            raise IssuerUnavailable(f"the issuer's {what} came with status {reply.status}")
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(document := json.loads(reply.body), dict):
+                return document
+        raise IssuerUnavailable(f"the issuer's {what} is not a JSON object")
+
+
+def _is_local(url: str) -> bool:
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 class Fetch:
@@ -31,6 +84,8 @@ class Fetch:
 
 
 class KeyCache:
+    """One fetch at a time, on its own thread, awaited only by those who need it."""
+
     def __init__(
         self,
         download: Callable[[float], Sequence[Key]],
