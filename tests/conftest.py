@@ -27,6 +27,8 @@ hypothesis.settings.load_profile("seeded")
 logging.getLogger("parapet").addFilter(lambda record: False)
 os.environ.pop("PARAPET_STORE", None)
 os.environ["NO_PROXY"] = "127.0.0.1,localhost"
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, but PyTorch and NumPy would take all.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -123,6 +125,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Files that run models are the slowest. They go first, so that no worker is left alone with one."""
+    slow = {item.path for item in items if item.get_closest_marker("models")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 def pytest_terminal_summary(terminalreporter):
