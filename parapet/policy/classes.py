@@ -6,7 +6,8 @@ they share all of these:
 1. The gate and the resource, and the principal's class (`principal_class`). Each such triple has a
    `DecisionCache` of its own, which dies with its generation of the folder.
 2. The class of their values (`RequestClasses`): for each path, whether it is there, its type, and how it
-   stands to each literal, pattern and other path that it is tested against.
+   stands to each literal, pattern and other path that it is tested against. Where an operand is computed,
+   how its measure (`measures.py`) stands to the other's. An attribute in `entities.json` counts as a literal.
 
 `RequestClasses._note` lists the forms of test for which that is enough. Any other form, known or new, sends
 every request to Cedar. A class is taken from the same converted values that Cedar is given, so an object
@@ -17,6 +18,7 @@ positions and booleans, never a value.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -28,9 +30,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from cedarpy import pst
 
 from parapet.policy import exact
-from parapet.policy.analysis import Pattern, pattern_of
+from parapet.policy.analysis import Pattern, pattern_of, uid_of
 from parapet.policy.entities import Entities
 from parapet.policy.lists import EntityRef, Unordered
+from parapet.policy.measures import Measure, Measures, NoClass, address_edges
 from parapet.policy.request import Address, Finder, Values, finder
 from parapet.policy.vocabulary import EACH, PRINCIPAL_ATTRIBUTES, Path
 from parapet.principal import Principal, Uid
@@ -44,6 +47,7 @@ MAX_ELEMENT_CLASSES = 32
 """Of one set. With more, a caller could choose how much the cache holds."""
 
 _PRINCIPAL, _RESOURCE, _CONTEXT = pst.Var("principal"), pst.Var("resource"), pst.Var("context")
+_COMPARISONS = frozenset({"less", "less_eq", "greater", "greater_eq", "eq", "not_eq"})
 
 
 def remember(cache: dict[K, V], key: K, value: V) -> V:
@@ -85,18 +89,20 @@ class DecisionCache(Generic[V]):
         )
 
 
-class _NoClass(Exception):
-    """Only Cedar can tell how this request's values compare."""
-
-
 def _no_class(_: object) -> Hashable:
-    raise _NoClass
+    raise NoClass
 
 
 class RequestClasses:
     """Sorts requests by the `tests` that Cedar may evaluate for them."""
 
-    def __init__(self, tests: Iterable[pst.Expr]) -> None:
+    def __init__(
+        self, tests: Iterable[pst.Expr], entities: Entities, resource: Uid, user: Uid | None = None
+    ) -> None:
+        self._entities, self._resource, self._user = entities, resource, user
+        self.is_personal = False
+        """Whether they hold only for `user`, or without one, for the users whom the file does not declare."""
+        self._compared: dict[pst.Expr, list[Measure]] = {}
         self._context, self._principal = _PathClasses(), _PathClasses()
         self._pairs: dict[tuple[Finder, Finder, bool, bool], None] = {}
         self._is_classed = all(map(self._note, tests))
@@ -110,13 +116,16 @@ class RequestClasses:
         context, principal, reordered = values
         try:
             of_context = self._context.of_record(context)
-            if not (principal or reordered or self._pairs):
+            if not (principal or reordered or self._pairs or self._compared):
                 return (of_context,)
             found: tuple[Hashable, ...] = (of_context, self._principal.of_record(principal), reordered)
             for one, other, ordered, as_sets in self._pairs:
                 found += (_relation(one(values), other(values), ordered, as_sets),)
+            for sorters in self._compared.values():
+                for sort in sorters:
+                    found += (sort(values),)
             return found
-        except _NoClass:
+        except NoClass:
             return None
 
     def _note(self, test: pst.Expr) -> bool:
@@ -141,9 +150,49 @@ class RequestClasses:
                 return True
             case pst.UnaryOp("is_empty", operand):
                 return self._at(_elements(operand)) is not None
-            case pst.BinaryOp():
-                return self._note_comparison(test)
+            case pst.BinaryOp() | pst.UnaryOp():
+                if self._entities.attributes:
+                    test = exact.with_parts(test, self._with_literals)
+                return (isinstance(test, pst.BinaryOp) and self._note_comparison(test)) or self._measure(test)
         return False
+
+    def _measure(self, test: Any) -> bool:
+        """Note a comparison with a computed operand, or a test of an IP address."""
+        measures = Measures()
+        try:
+            if test.op in _COMPARISONS:
+                sides = itertools.product(measures.of_side(test.left), measures.of_side(test.right))
+                self._compared[test] = [functools.partial(_order, *pair) for pair in sides]
+            else:
+                edges, addresses = address_edges(test), measures.of(exact.operands_of(test)[0])
+                self._compared[test] = [functools.partial(_between, edges, each) for each in addresses]
+        except NoClass:
+            return False
+        return all(map(self._at, measures.paths)) and all(map(self._note, measures.conditions))
+
+    def _with_literals(self, node: Any) -> Any:
+        """`node`, with the value that `entities.json` gives in the place of each attribute."""
+        if isinstance(node, pst.GetAttr) and _is_fixed(node):
+            return _as_literal(self._written(node)) or node
+        return node if isinstance(node, pst.HasAttr) else exact.with_parts(node, self._with_literals)
+
+    def _written(self, expr: pst.Expr) -> Any:
+        """A fixed value in Cedar's JSON form, or None if it cannot be told."""
+        if not isinstance(expr, pst.GetAttr):
+            return None
+        self.is_personal |= expr.base == _PRINCIPAL
+        match expr.base, self._written(expr.base):
+            case pst.Var("principal" | "resource" as name), _:
+                uid = self._user if name == "principal" else self._resource
+            case pst.EntityLit(entity), _:
+                uid = uid_of(entity)
+            case _, {"__entity": {"type": kind, "id": name}}:
+                uid = (kind, name)
+            case _, record:
+                return record.get(expr.attr) if isinstance(record, dict) else None
+        declared = self._entities.declared.get(uid) if uid else None
+        # Cedar fails on an attribute that is absent, whatever the other side is. So any literal will do.
+        return declared.attrs.get(expr.attr, 0) if declared else 0
 
     def _note_comparison(self, test: pst.BinaryOp) -> bool:
         op, left, right = test.op, test.left, test.right
@@ -242,11 +291,11 @@ class _PathClasses:
         return bisect_left(self.numbers, number) + bisect_right(self.numbers, number) + 0.5
 
     def _of_set(self, elements: list[Any]) -> Hashable:
-        if (each := self.parts.get(EACH)) is None:
+        if not elements or (each := self.parts.get(EACH)) is None:
             return frozenset()
         classes = frozenset([each.by_type[type(element)](element) for element in elements])
         if len(classes) > MAX_ELEMENT_CLASSES:
-            raise _NoClass
+            raise NoClass
         return classes
 
 
@@ -270,11 +319,35 @@ def _relation(ones: list[Any], others: list[Any], ordered: bool, as_sets: bool) 
         return None
     a, b = ones[0], others[0]
     if isinstance(a, (list, dict)):  # Compared values are all of one type, or they were refused.
-        raise _NoClass
+        raise NoClass
     if as_sets:
         these, those = set(ones), set(others)
         return these <= those, these >= those, these.isdisjoint(those)
     return int(a > b) - int(a < b) if ordered else bool(a == b)
+
+
+def _order(one: Measure, other: Measure, values: Values) -> int | None:
+    a, b = one(values), other(values)
+    return None if a is None or b is None else int(a > b) - int(a < b)
+
+
+def _between(edges: list[int], measure: Measure, values: Values) -> int | None:
+    return None if (place := measure(values)) is None else bisect_right(edges, place)
+
+
+def _as_literal(value: Any) -> pst.Expr | None:
+    match value:
+        case bool():
+            return pst.BoolLit(value)
+        case int():
+            return pst.LongLit(value)
+        case str():
+            return pst.StringLit(value)
+        case list() if None not in (elements := tuple(map(_as_literal, value))):
+            return pst.Set(tuple(filter(None, elements)))
+        case {"__extn": {"fn": "datetime" | "duration" | "ip" as constructor, "arg": str(text)}}:
+            return pst.UnaryOp(constructor, pst.StringLit(text))
+    return None
 
 
 class _Literal(NamedTuple):

@@ -208,10 +208,18 @@ class Slice:
         self.reader = RequestReader(
             rules, target.gate.action, (target.resource.type, target.resource.name), entities
         )
-        self.classes = RequestClasses(test for uses in rules.values() for test in uses.tests)
+        self._classes = self._new_classes(None)
         self._named = {uid for uses in rules.values() for uid in uses.entities}
         self._building = ForkSafeLock()
         self._latest: tuple[frozenset[Uid], cedarpy.Entities] | None = None
+
+    def classes_for(self, user: Uid) -> RequestClasses:
+        is_own = self._classes.is_personal and user in self._entities.declared
+        return self._new_classes(user) if is_own else self._classes
+
+    def _new_classes(self, user: Uid | None) -> RequestClasses:
+        tests = (test for uses in self.uses.values() for test in uses.tests)
+        return RequestClasses(tests, self._entities, (self._resource.type, self._resource.name), user)
 
     def evaluate(self, principal: Principal, values: Values, requester: Principal | None = None) -> Verdict:
         """Cedar's verdict on `values`, which `reader` took from the request."""
@@ -351,6 +359,7 @@ class Plan:
         self,
         target: Target,
         policies: Slice,
+        user: Uid,
         verdicts: dict[Hashable, Verdict],
         *,
         shadows: Shadows | None = None,
@@ -359,7 +368,7 @@ class Plan:
         """`trial` is the shadow policy that this plan tries out, beside the enforced ones."""
         self.target, self.slice, self.shadows = target, policies, shadows
         self._take = policies.reader.take
-        self._answer = DecisionCache(policies.classes, policies.evaluate, verdicts).answer
+        self._answer = DecisionCache(policies.classes_for(user), policies.evaluate, verdicts).answer
         self.keys = policies.keys
         self.all_keys = self.keys.union(*shadows.by_keys) if shadows else self.keys
         self.alters = any(rule.transform for rule in policies.uses)
@@ -516,9 +525,9 @@ class Planner:
 
         def plan_of(rules: tuple[PolicyRule, ...], **options: Any) -> Plan:
             if unsure.isdisjoint(rules):
-                return Plan(target, self._slice(target, rules), self._verdicts, **options)
+                return Plan(target, self._slice(target, rules), principal.entity, self._verdicts, **options)
             kept = tuple(rule for rule in rules if not (rule.grants and rule in unsure))
-            plan = UnsurePlan(target, self._slice(target, kept), self._verdicts, **options)
+            plan = UnsurePlan(target, self._slice(target, kept), principal.entity, self._verdicts, **options)
             plan.unsure = tuple(rule for rule in rules if rule in unsure)
             return plan
 
@@ -529,7 +538,7 @@ class Planner:
         if any(target.rules[rule].reads_file_paths for rule in shadows):
             # Two patterns together can find a path unfit. Without them, all users share one probe.
             probed += tuple(rule for rule in enforced if target.rules[rule].reads_file_paths)
-        probe = Plan(target, self._slice(target, probed, Probe), self._verdicts)
+        probe = Plan(target, self._slice(target, probed, Probe), principal.entity, self._verdicts)
         doubtful = [rule for rule in shadows if rule in unsure or rule in target.lacking]
 
         def plan_with(rule: PolicyRule) -> Plan:

@@ -40,7 +40,7 @@ EQUALITIES = frozenset({"eq", "not_eq", "contains", "contains_all", "contains_an
 ORDERED = "ordered"
 
 _DIGITS = 10**18
-MILLISECOND = timedelta(milliseconds=1)
+MILLISECOND, HALF = timedelta(milliseconds=1), Fraction(1, 2)
 _DECIMAL = re.compile(r"-?[0-9]{1,14}\.[0-9]{1,4}")
 
 
@@ -67,13 +67,18 @@ def ordered_form(value: Number | datetime | timedelta) -> dict[str, Any]:
 
 def equal_form(value: Number | datetime | timedelta) -> Any:
     if isinstance(value, timedelta):
-        return _cedar_duration(value // MILLISECOND | bool(value % MILLISECOND))
+        return _cedar_duration(odd_milliseconds(value))
     if isinstance(value, datetime):
-        # Rounding to an odd millisecond keeps date arithmetic on the right side of every whole second.
-        inexact = value.microsecond % 1000 != 0
-        return _cedar_datetime(value.replace(microsecond=(value.microsecond // 1000 | inexact) * 1000))
+        milliseconds = odd_milliseconds(timedelta(microseconds=value.microsecond))
+        return _cedar_datetime(value.replace(microsecond=milliseconds * 1000))
     exact = Fraction(value)
     return exact.numerator if exact.denominator == 1 else {"fraction": str(exact)}
+
+
+def odd_milliseconds(length: timedelta) -> int:
+    """Rounding to an odd millisecond keeps date arithmetic on the right side of every whole second."""
+    whole, rest = divmod(length, MILLISECOND)
+    return whole | bool(rest)
 
 
 def _cedar_duration(milliseconds: int) -> dict[str, Any]:

@@ -51,10 +51,12 @@ from parapet.values.paths import Unfit
 
 MAX_VALUES = 100_000
 """Elements and fields converted for one decision."""
+LONG = 2**63
+"""Cedar's integers run from minus this to just below it."""
 
-_LONG = 2**63
 _MAX_PLACES = 400  # Beyond any float, and short of what makes exact arithmetic slow.
 _ENTITY_HINT = ': give a parapet.Entity, or to test and explain {"__entity": {"type": …, "id": …}}'
+_PLAIN_TYPES = {NUMBER: int, STRING: str, BOOL: bool, RECORD: dict, SET: list}
 _ESCAPES = frozenset({"__entity", "__extn", "__expr"})
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:///?([^?#]*)")
 _SEPARATOR = re.compile(r"[/\\]")
@@ -233,7 +235,7 @@ def finder(path: Path) -> Finder:
         for step in steps:
             if type(value) is EntityRef:
                 value = value.attributes
-            if step not in value:
+            if type(value) is not dict or step not in value:
                 return []
             value = value[step]
         return [value]
@@ -309,7 +311,7 @@ class _PathReader:
         """The built-in type that suits every use as it is."""
         if self.only_present or self.path_prefixes or len(self.types) > 1:
             return None
-        return {NUMBER: int, STRING: str, RECORD: dict}.get(next(iter(self.types), STRING))
+        return _PLAIN_TYPES.get(next(iter(self.types), STRING))
 
     def convert(self, raw: Any, count: list[int]) -> Any:
         if self.only_present:
@@ -405,6 +407,8 @@ class _PathReader:
                 record[name] = part.convert(value, count)
             elif plain is dict:
                 record[name] = part.record(value, count) if part.whole else part.fields(value, count)
+            elif plain is list:
+                record[name] = part.elements(value, count)
             elif value.isascii() if plain is str else value.bit_length() < 64:
                 record[name] = value
             else:
@@ -685,7 +689,7 @@ def _finite(number: Decimal) -> exact.Number:
 
 
 def _in_range(number: exact.Number) -> exact.Number:
-    if -_LONG <= number <= _LONG - 1:
+    if -LONG <= number <= LONG - 1:
         return number
     raise Unfit("is beyond Cedar's 64-bit range")
 

@@ -10,14 +10,15 @@ import os
 import random
 import re
 from collections import Counter
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from ipaddress import ip_address, ip_network
 
 import cedarpy
 import pytest
 
 from parapet import Entity, Governor, Principal
-from parapet.policy import classes
+from parapet.policy import classes, measures
 
 SCALE = 10**6
 FOLDERS = int(os.environ.get("PARAPET_FOLDERS", "120"))
@@ -282,3 +283,173 @@ def test_a_shadow_reports_what_enforcing_it_would_do(folder):
             assert events[-1]["context"].get("shadow", {}) == changes, (enforced, tried, asked)
             seen.update(changes.values())
     assert seen.keys() == {"allow", "deny", "review"}
+
+
+# Computed operands. Scaling would move an overflow, so here bare Cedar gets the values as they are.
+
+TOP, EPOCH = 2**63 - 1, datetime(1970, 1, 1, tzinfo=UTC)
+LIMITS = [
+    {
+        "uid": {"type": "User", "id": "ann"},
+        "parents": [],
+        "attrs": {"limit": 1, "teams": ["a"], "cap": {"n": 2}},
+    },
+    {"uid": {"type": "User", "id": "bob"}, "parents": [], "attrs": {"limit": -2, "teams": ["b", "ab"]}},
+    {
+        "uid": {"type": "Tool", "id": "t"},
+        "parents": [],
+        "attrs": {
+            "limit": 2,
+            "owner": {"__entity": {"type": "User", "id": "bob"}},
+            "until": {"__extn": {"fn": "datetime", "arg": "1970-01-01T00:00:00.002Z"}},
+            "net": {"__extn": {"fn": "ip", "arg": "10.0.0.0/8"}},
+        },
+    },
+]
+ADDRESSES = ["9.255.255.255", "10.0.0.0", "10.0.0.1", "10.255.255.255", "11.0.0.0", "127.0.0.1", "128.0.0.0"]
+ADDRESSES += ["224.0.0.0", "240.0.0.0", "0.0.0.1", "255.255.255.255", "::", "::1", "::2", "::a00:1"]
+ADDRESSES += ["::ffff:7f00:1", "FF00::", "feff::1", "1:2:3:4:5:6:7::", "::2:3:4:5:6:7:8"]
+ODD_ADDRESSES = [
+    "010.0.0.1",
+    "10.0.0.0/7",
+    "10.0.0.1/32",
+    "::ffff:10.0.0.1",
+    "::1%lo",
+    "::1/32",
+    "10.0.0",
+    "",
+]
+TIMES = ["1970-01-01", "1969-12-31", "1970-01-01T00:00:00.001Z", "1970-01-01T01:00:00+0100", "1970-01-02"]
+ODD_TIMES = [
+    "1970-01-01T00:00:00+00:00",
+    "1970-01-01T24:00:00Z",
+    "1970-02-30",
+    "1970-01-01T00:00Z",
+    "19700101",
+]
+
+
+def operand(rng, kind, depth=2):
+    pick = rng.choice
+    if depth and rng.random() < 0.6:
+        forms = {
+            "n": [
+                "(N + N)",
+                "(N - N)",
+                "(N * N)",
+                "(-(N))",
+                f"D.to{pick(['Milliseconds', 'Seconds', 'Days'])}()",
+            ],
+            "t": ["T.offset(D)", "T.toDate()"],
+            "d": ["T.durationSince(T)", "T.toTime()"],
+        }[kind] + [f"(if context.args.b then {kind.upper()} else {kind.upper()})"]
+        return re.sub(r"\b[NTD]\b", lambda hole: operand(rng, hole[0].lower(), depth - 1), pick(forms))
+    written = {
+        "n": [str(rng.randint(-2, 2)), pick(["principal.limit", "resource.owner.limit", "principal.cap.n"])],
+        "t": [f'datetime("{pick(TIMES)}")', pick(["resource.until", "datetime(context.args.day)"])],
+        "d": [f'duration("{pick(["1ms", "-1s", "1d", "0ms"])}")'],
+    }[kind]
+    return pick([f"context.args.{kind}{pick('12')}", pick(written)])
+
+
+def computed(rng):
+    pick, kind = rng.choice, rng.choice("nntd")
+    compare = pick(["<", "<=", ">", ">=", "==", "!="])
+    address = pick(["context.args.ip", "ip(context.args.host)"])
+    test = pick(["isLoopback()", "isMulticast()", "isIpv4()", "isIpv6()", "isInRange(resource.net)"])
+    return pick(
+        [f"{operand(rng, kind)} {compare} {operand(rng, kind, 1)}"] * 8
+        + [
+            f"{address}.{test}",
+            f'{address}.isInRange(ip("{pick(["10.0.0.1/8", "::/127", "0.0.0.0/0", "10.0.0.1"])}"))',
+            f'{address} == ip("{pick(ADDRESSES)}")',
+            f"[1, {operand(rng, 'n', 1)}].contains({operand(rng, 'n', 1)})",
+            "principal.teams.contains(context.args.s)",
+            "context.args.n1 > principal.limit",
+        ]
+    )
+
+
+def computed_args(rng, is_exact):
+    """Unless `is_exact`, some are values that bare Cedar cannot be given."""
+    pick = rng.choice
+    numbers = [*range(-2, 3)] * 3 + [TOP, -TOP - 1, 2**32] + ([] if is_exact else [0.5, -1.5, 2.0])
+    lengths = [timedelta(milliseconds=each) for each in (0, 1, 2, -1, 999, -999, 1000, -1000, 86_400_000)]
+    lengths += [] if is_exact else [timedelta(microseconds=each) for each in (500, 1500, -500, -999_500)]
+    args = {"b": rng.random() < 0.5, "s": pick(WORDS), "day": pick(TIMES * 2 + ODD_TIMES)}
+    args |= {"host": pick(ADDRESSES + ODD_ADDRESSES), "ip": ip_address(pick(ADDRESSES[:15]))}
+    args |= {"ip": ip_network("10.0.0.0/7")} if rng.random() < 0.1 else {}
+    for n in "12":
+        args |= {f"n{n}": pick(numbers), f"t{n}": EPOCH + pick(lengths), f"d{n}": pick(lengths)}
+    return {name: value for name, value in args.items() if rng.random() < 0.95}
+
+
+def extension(value):
+    if isinstance(value, datetime):
+        function, text = "datetime", value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    elif isinstance(value, timedelta):
+        function, text = "duration", f"{value // timedelta(milliseconds=1)}ms"
+    elif isinstance(value, int | str):
+        return value
+    else:
+        function, text = "ip", str(value)
+    return {"__extn": {"fn": function, "arg": text}}
+
+
+def compare_computed(folder, tests):
+    """The share of requests that a remembered answer served. Fails on the first disagreement."""
+    asked = remembered = 0
+    for seed, test in enumerate(tests):
+        rng = random.Random(seed)
+        text = f'permit (principal, action == Action::"tool_call", resource) when {{ {test} }};'
+        path, bare = folder(text, {"entities.json": json.dumps(LIMITS)}), cedarpy.PolicySet.from_str(text)
+        warm, cold = Governor.from_policy_dir(path), Governor.from_policy_dir(path)
+        for number in range(REQUESTS):
+            user, args = rng.choice(["ann", "bob", "eve"]), computed_args(rng, is_exact := number % 2)
+            cold._policies.planner._verdicts.clear()
+            known = len(warm._policies.planner._verdicts)
+            found, fresh = (
+                each.authorize_tool("t", args, principal=user, raise_on_deny=False) for each in (warm, cold)
+            )
+            assert (found.effect, found.errors) == (fresh.effect, fresh.errors), (test, user, args)
+            asked += 1
+            remembered += len(cold._policies.planner._verdicts) and known == len(
+                warm._policies.planner._verdicts
+            )
+            if is_exact:
+                context = {"args": {name: extension(value) for name, value in args.items()}}
+                uids = {
+                    "principal": f'User::"{user}"',
+                    "action": 'Action::"tool_call"',
+                    "resource": 'Tool::"t"',
+                }
+                answer = cedarpy.is_authorized(uids | {"context": context}, bare, LIMITS)
+                expected = (answer.allowed, bool(answer.diagnostics.errors))
+                assert (found.allowed, bool(found.errors)) == expected, (test, user, args)
+    return remembered / asked
+
+
+def test_computed_operands_are_classed_and_agree_with_bare_cedar(folder):
+    rng = random.Random(0)
+    forms = ["{0}", "{0}", "{0} && {1}", "{0} || {1}"]
+    tests = [rng.choice(forms).format(computed(rng), computed(rng)) for _ in range(FOLDERS // 2)]
+    assert compare_computed(folder, tests) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("test", "owner", "name", "wrong"),
+    [
+        ("context.args.n1 * context.args.n2 > 1", measures, "LONG", 2**200),
+        ('context.args.d1 < duration("1ms")', measures, "_exactly", measures._whole),
+        ("context.args.d1.toSeconds() < 0", measures, "_FUNCTIONS", {"to_seconds": lambda ms: ms // 1000}),
+        ("datetime(context.args.day) < resource.until", measures, "_DATETIME", re.compile(".*")),
+        ("context.args.ip.isLoopback()", measures, "_IPV6", 0),
+        ("context.args.n1 > principal.limit", classes.RequestClasses, "_written", lambda self, expr: 0),
+    ],
+    ids=["overflow", "milliseconds", "rounding", "formats", "addresses", "attributes"],
+)
+def test_the_comparison_catches_a_wrong_measure(folder, monkeypatch, test, owner, name, wrong):
+    assert compare_computed(folder, [test] * 2) > 0.5
+    monkeypatch.setattr(owner, name, wrong)
+    with pytest.raises(AssertionError):
+        compare_computed(folder, [test] * 2)
