@@ -105,8 +105,7 @@ class Gatherer:
         transforms: Iterable[str],
         kinds: Mapping[str, frozenset[str]],
     ) -> None:
-        text = self._text(state)
-        history = text if state.call.gate is MODEL else None
+        text, recurs = self._text(state), state.call.gate is MODEL
         payload = state.payload
         for name in transforms:
             if name in self._transforms:
@@ -114,13 +113,19 @@ class Gatherer:
             else:
                 self.warm(policies, _REDACTED)
                 slow, call = policies.scanners.is_slow(_REDACTED), state.call
+                read = text if recurs or text.tree.value is payload else None
                 if name == "mask" and call.principal:
                     masks = call.block.masks() if call.block else Masks()
                     alter = Mask(
-                        policies.scanners, history, kinds.get(name), masks, self._digest(call.principal)
+                        policies.scanners,
+                        read,
+                        kinds.get(name),
+                        masks,
+                        self._digest(call.principal),
+                        recurs=recurs,
                     )
                 else:
-                    alter = Redact(policies.scanners, history, kinds.get(name))
+                    alter = Redact(policies.scanners, read, kinds.get(name), recurs=recurs)
             apply = functools.partial(_altered, alter, payload, text.tree, state.call.gate is ANSWER)
             payload = self._check(f'the transform "{name}"', slow, apply)
         if payload is not state.payload and not state.can_alter:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from parapet.errors import Refusal
 from parapet.lazy import load_once
 from parapet.scanners.rule import ScanRule, Span
+from parapet.scanners.text import encode
 
 #: Not UTF-8, so no pattern matches it or reaches across it.
 BARRIER = b"\xff"
@@ -15,8 +16,11 @@ BARRIER = b"\xff"
 SEPARATOR = b"\n" + BARRIER + b"\n"
 
 
-def joined(texts: Iterable[str]) -> bytes:
-    return SEPARATOR.join([text.encode("utf-8", "surrogatepass") for text in texts])
+def joined(texts: Sequence[str], rewrite: Callable[[str], str] = str) -> bytes:
+    """`rewrite` is applied to each text. It must neither drop a NUL nor read across one."""
+    if (whole := rewrite("\0".join(texts))).count("\0") == len(texts) - 1:  # All at once is much quicker.
+        return encode(whole).replace(b"\0", SEPARATOR)
+    return SEPARATOR.join([encode(rewrite(text)) for text in texts])
 
 
 def options(*, megabytes: int = 8) -> Any:
@@ -50,7 +54,7 @@ class PatternSet:
         self._set.Compile()
 
     def fired(self, data: bytes) -> list[int]:
-        fired = sorted(self._set.Match(data) or ())
+        (fired := self._set.Match(data) or []).sort()
         if not fired or fired.pop() != self._finished:
             raise Refusal("the scanner ran out of memory")
         return fired

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from parapet.errors import Refusal
 from parapet.lazy import load_once
@@ -112,13 +114,13 @@ class Scanners:
 
     def is_slow(self, keys: frozenset[str]) -> bool:
         """Whether a model or a user's object would run."""
-        return any(plugin.slow for plugin in self._plugins_for(keys))
+        return bool(self._plugins) and any(plugin.slow for plugin in self._plugins_for(keys))
 
     def summarise(self, texts: Sequence[str], keys: frozenset[str]) -> dict[str, frozenset[str] | bool]:
         """The kinds found under each key; for `injection`, whether any is. No finding spans two texts."""
-        _check_size(sum(map(len, texts)))
-        *earlier, last = _blocks(texts)
-        found = self._kinds_in(last, keys)
+        _check_size(chars := sum(map(len, texts)))
+        *earlier, last = _blocks(texts) if chars >= _BLOCK_CHARS else [texts]
+        found = self._kinds_in(last, keys) if chars else set()
         for block in earlier:
             found.update(self._remembered_kinds_in(block, keys))
         for plugin in self._plugins_for(keys):
@@ -127,10 +129,12 @@ class Scanners:
                 if stops_at_first and _INJECTED in found:
                     break
                 found.update(_kind(f.category, f.kind) for f in self._ask(plugin, normalise(text), keys))
-        kinds: dict[str, frozenset[str]] = dict.fromkeys(keys, frozenset())
+        kinds: dict[str, Any] = dict.fromkeys(keys, frozenset())
         for key, kind in found:
             kinds[key] |= {kind}
-        return {key: bool(some) if key == "injection" else some for key, some in kinds.items()}
+        if "injection" in keys:
+            kinds["injection"] = bool(kinds["injection"])
+        return kinds
 
     def find(self, text: str, keys: frozenset[str]) -> list[Finding]:
         """Every finding, in order of position. Findings of different kinds may overlap."""
@@ -187,16 +191,18 @@ class Scanners:
     def known_clean(self, texts: Sequence[str], kinds: frozenset[str] | None = None) -> set[str]:
         """Those of `texts`, short of the last block, that hold nothing to redact. Blocks are remembered."""
         clean: set[str] = set()
-        if self._plugins_for(
-            keys := self._keys_for(kinds)
-        ):  # A user's scanner may not answer the same twice.
+        keys = self._keys_for(kinds)
+        if self._plugins_for(keys):  # A user's scanner may not answer the same twice.
             return clean
+
+        def is_clean(*texts: str) -> bool:
+            found = {kind for _, kind in self._kinds_in(texts, keys)}
+            return not (found if kinds is None else found & kinds)
+
         for block in _blocks(texts)[:-1]:
             key = (kinds, digest(joined(block)))
             if (flags := self._clean_flags.recall(key)) is None:
-                # One by one, as `redact` reads them.
-                found = ({kind for _, kind in self._kinds_in([text], keys)} for text in block)
-                flags = bytes(not (some if kinds is None else some & kinds) for some in found)
+                flags = b"\1" * len(block) if is_clean(*block) else bytes(map(is_clean, block))
                 self._clean_flags.keep(key, flags)
             clean.update(itertools.compress(block, flags))
         return clean
@@ -235,12 +241,11 @@ class Scanners:
 
     def _kinds_in(self, texts: Sequence[str], keys: frozenset[str]) -> set[_Kind]:
         """What the rules and patterns find. The search for each kind stops at its first finding."""
-        plain = list(map(normalise, texts))
-        data = self._unmarked(joined(plain))
+        data = self._unmarked(joined(texts, normalise))
         searches = [(data, self._rule_leads(data, keys))]
         if self._patterns and "patterns" in keys:
             # As written too: a pattern may be after the very backslash that normalising takes away.
-            forms = map(self._bytes, {*texts, *plain})
+            forms = map(self._bytes, {*texts, *map(normalise, texts)})
             searches += [(form, self._pattern_leads(form, keys)) for form in forms]
         found = set()
         for data, leads in searches:
@@ -258,11 +263,11 @@ class Scanners:
         return leads
 
     def _leads_in(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
-        return [
-            (rule.category, rule.kind, spans(rule, data))
-            for engine in _engines(keys, self._passes)
-            for rule in engine.candidates(data)
-        ]
+        leads = []
+        for engine in _engines(keys, self._passes):
+            for rule in engine.candidates(data):
+                leads.append((rule.category, rule.kind, spans(rule, data)))
+        return leads
 
     def _pattern_leads(self, data: bytes, keys: frozenset[str]) -> list[_Lead]:
         if not self._patterns or "patterns" not in keys:
@@ -293,7 +298,7 @@ class Scanners:
                 yield finding
 
     def _plugins_for(self, keys: frozenset[str]) -> list[Plugin]:
-        return [plugin for plugin in self._plugins if not keys.isdisjoint(plugin.kinds)]
+        return self._plugins and [plugin for plugin in self._plugins if not keys.isdisjoint(plugin.kinds)]
 
     def _bytes(self, text: str) -> bytes:
         return self._unmarked(encode(text))
@@ -325,12 +330,10 @@ def _kind(category: str, name: str) -> _Kind:
 
 def _blocks(texts: Sequence[str]) -> list[Sequence[str]]:
     """`texts` in runs of a few pages. As a conversation grows, all but the last of them stay the same."""
-    blocks, start, chars = [], 0, 0
-    for position, text in enumerate(texts):
-        if chars >= _BLOCK_CHARS:
-            blocks.append(texts[start:position])
-            start, chars = position, 0
-        chars += len(text)
+    blocks, start, offsets = [], 0, list(itertools.accumulate(map(len, texts), initial=0))
+    while (end := bisect_left(offsets, offsets[start] + _BLOCK_CHARS, start)) < len(texts):
+        blocks.append(texts[start:end])
+        start = end
     return [*blocks, texts[start:]]
 
 

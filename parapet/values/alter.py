@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import functools
 import json
+import operator
 import os.path
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, repeat
 from typing import Any
 
 from parapet.errors import Refusal, pass_on
@@ -19,10 +21,23 @@ from parapet.scanners.engine import joined as as_one
 from parapet.scanners.redaction import Mark, redacted
 from parapet.scanners.text import normalise
 from parapet.values import blocks, messages, signed, streams
-from parapet.values.text import MESSAGE, PLAIN, Channels, Joined, Steps, Text, Walk, is_held, label_of, placed
+from parapet.values.text import (
+    MESSAGE,
+    PLAIN,
+    SPELLINGS,
+    Channels,
+    Joined,
+    Steps,
+    Text,
+    Walk,
+    is_held,
+    label_of,
+    placed,
+)
 from parapet.values.tree import Node, Tree, edited, mapped, rebuilt
 
 _PATTERNS = frozenset({"patterns"})
+_CARD_MARK = "[REDACTED:credit_card]"
 _LOGPROBS = blocks.spellings("logprobs logprobs_result")
 
 
@@ -141,31 +156,38 @@ class Redact(Alter):
     def __init__(
         self,
         scanners: Scanners,
-        history: Text | None = None,
+        text: Text | None = None,
         kinds: frozenset[str] | None = None,
         mark: Mark = redacted,
+        *,
+        recurs: bool = True,
     ) -> None:
-        """`history` is the payload's text, if later calls are likely to begin with the same.
+        """`text` is the payload's, to scan many strings at once. It `recurs` if later calls begin with it.
 
         With `kinds`, findings of any other kind stay.
         """
         super().__init__(scanners.redact)
         self._scanners, self._kinds, self._write = scanners, kinds, mark
         self._redacted = functools.cache(self._redact)
-        self._history = history
+        self._text, self._history = text, text if recurs else None
         self._clean: set[str] = set()
+        self._clean_fields: set[tuple[str, str]] = set()
         self._met_card = False
 
     def apply(self, tree: Tree, *, is_answer: bool) -> Any:
-        if self._history:
+        if text := self._text:
             # Apart, since a new turn adds to the end of each.
-            for texts in (list(self._history.pieces), self._history.under_labels()):
+            for texts in (list(text.pieces), lines := text.under_labels()):
                 self._clean |= self._scanners.known_clean(texts, self._kinds)
+            self._met_card |= any(map(operator.contains, self._clean, repeat(_CARD_MARK)))
+            # A pattern is also tried without the label, and a data URI is read apart.
+            if not (self._scanners.kinds("patterns") or text.media):
+                self._clean_fields = set(compress(text.labelled, map(self._clean.__contains__, lines)))
         return super().apply(tree, is_answer=is_answer)
 
     def edit(self, root: Any, is_answer: bool) -> Any:
         changed = super().edit(root, is_answer)
-        if self._met_card and (codes := _CardCodes(self._write)).may_be_in(self._history):
+        if self._met_card and (codes := _CardCodes(self._write)).may_be_in(self._text):
             return codes.edit(changed, is_answer)
         return changed
 
@@ -177,7 +199,7 @@ class Redact(Alter):
             text = self._scanners.redact(
                 text, label=label, kinds=self._kinds, mark=self._mark, recurs=self._history is not None
             )
-            self._met_card |= "[REDACTED:credit_card]" in text
+            self._met_card |= _CARD_MARK in text
         # A pattern may be anchored to the start, where the label stood.
         if label and self._scanners.find(text, _PATTERNS):
             return self._scanners.redact(text, kinds=self._kinds, mark=self._mark)
@@ -199,11 +221,20 @@ class Redact(Alter):
 
     def skim(self, fields: dict[Any, Any], scope: int) -> Iterable[tuple[Any, Any]]:
         if scope != MESSAGE:
-            return fields.items()
+            return self._skim_data(fields) if self._clean_fields else fields.items()
         rest, clean = [], self._clean
         for name, field in fields.items():
             is_simple = type(field) is str and name in messages.SIMPLE and ";base64," not in field
             if not (name in clean and (field is None or (is_simple and field in clean))):
+                rest.append((name, field))
+        return rest
+
+    def _skim_data(self, fields: dict[Any, Any]) -> Iterable[tuple[Any, Any]]:
+        rest, clean = [], self._clean_fields
+        for name, field in fields.items():
+            spell = SPELLINGS.get(type(field))
+            is_clean = (name, spell(field)) in clean if spell else field is None or type(field) is bool
+            if not (is_clean and type(name) is str and self.key(name) == name):
                 rest.append((name, field))
         return rest
 
@@ -233,7 +264,9 @@ class _CardCodes(Alter):
         self._rules, self._mark, self._is_asked_for = card_code, mark, False
 
     def may_be_in(self, text: Text | None) -> bool:
-        return text is None or self._rules.is_named_in(as_one(text.with_labels()))
+        if text is None:
+            return True
+        return self._rules.is_named_in(data := as_one(text.with_labels())) or self._rules.is_in(data)
 
     def change(self, text: str, label: str) -> str:
         changed = self._rules.redact(text, label, is_asked_for=self._is_asked_for, mark=self._mark)

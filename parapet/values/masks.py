@@ -117,13 +117,15 @@ class Mask(Redact):
     def __init__(
         self,
         scanners: Scanners,
-        history: Text | None,
+        text: Text | None,
         kinds: frozenset[str] | None,
         masks: Masks,
         digest: Callable[[str], str],
+        *,
+        recurs: bool = True,
     ) -> None:
         super().__init__(
-            scanners, history, kinds, lambda kind, value: masks.learn(kind, value, digest(value))
+            scanners, text, kinds, lambda kind, value: masks.learn(kind, value, digest(value)), recurs=recurs
         )
         self._masks = masks
         self._written: set[str] = set()

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import dataclasses
 import datetime
+import decimal
 import functools
 import inspect
 import ipaddress
@@ -25,6 +26,8 @@ from parapet.errors import Refusal, ignoring_faults
 
 BYTES = (bytes, bytearray, memoryview)
 COLLECTIONS = (list, tuple, Sequence, Set, ValuesView)
+OFTEN_SPELT = frozenset({datetime.date, datetime.datetime, decimal.Decimal})
+"""Tables are full of these, so a reader may ask for their `spelling` before anything else."""
 SDK_PACKAGES = frozenset({"openai", "anthropic", "litellm"})
 _GOOGLES = "google.genai.types"
 
@@ -131,13 +134,13 @@ def is_array(value: object) -> bool:
 
 def spelling(value: Any) -> str | None:
     """How a number, date, id, path or address reads as text; None for anything else."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e20:
-        return str(int(value))
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() and abs(value) < 1e20 else value)
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    is_spelt = isinstance(value, (int, float, *_SPELT)) or type(value).__module__ == "pydantic.networks"
+    is_spelt = isinstance(value, (int, *_SPELT)) or type(value).__module__ == "pydantic.networks"
     return str(value) if is_spelt or _is_a(value, *_SPELT_NAMES) else None
 
 
@@ -291,7 +294,8 @@ def array_contents(array: Any) -> Any:
         return array.tolist()
     has_labels = not _is_a(array.index, "pandas.RangeIndex")
     names = [*[array.index.name or "index"] * has_labels, *array.columns]
-    return [distinct(zip(names, row, strict=True)) for row in array.itertuples(has_labels, name=None)]
+    names = list(distinct(zip(names, names, strict=True)))
+    return [dict(zip(names, row, strict=True)) for row in array.itertuples(has_labels, name=None)]
 
 
 def distinct(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
+import operator
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import Any
 
 from parapet.errors import Refusal, pass_on
@@ -16,6 +18,13 @@ from parapet.values import blocks, messages, objects, streams
 from parapet.values.tree import Blank, Items, Node, Record, Spelt, Tree, Use, edited
 
 MAX_LABELLED = 200
+SPELLINGS: dict[type, Callable[[Any], Any]] = {
+    str: str,
+    int: str,
+    float: objects.spelling,
+    Spelt: str.__str__,
+}
+"""How each leaf of a tree reads, if it is a text or a number."""
 
 Steps = tuple[Any, ...]
 """The keys and positions that lead to a text."""
@@ -24,9 +33,11 @@ Steps = tuple[Any, ...]
 PLAIN, MESSAGE, MEDIA = range(3)
 
 _LONGEST_NAME = 64  # A longer key is text in its own right, and counts as such.
+_LONG_LIST = 16  # From so many items on, a list is read column by column.
 _HEAD = 512  # Of what passes for a file. A token that stands in a file's place shows within it.
 _WITH_ASIDES = 32 * MAX_CHARS  # With files and ids, which count as no words.
 _MAY_HOLD_A_FILE = (";base64,", *(f'"{name}": "' for name in messages.MEDIA_BYTES))
+_NAMING, _NAMED = ("name", "Name", "key", "Key"), ("value", "Value")
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 _NEVER_PROSE = blocks.spellings("parsed parsed_output tool_use toolResult function_call reasoning_content")
 _RUNS_ON = messages.RUNNING | {"data", "message"}
@@ -51,8 +62,17 @@ def _true_names(fields: dict[Any, Any], scope: int) -> dict[str, str]:
     """In `{"name": "DB_PASSWORD", "value": …}`, the value's real name is the other field."""
     if scope == MESSAGE:
         return {"data": "encrypted_content"} if fields.get("type") == "redacted_thinking" else {}
-    names = [name for key in ("name", "Name", "key", "Key") if isinstance(name := fields.get(key), str)]
-    return dict.fromkeys(("value", "Value"), names[0]) if names and scope == PLAIN else {}
+    names = [name for key in _NAMING if isinstance(name := fields.get(key), str)]
+    return dict.fromkeys(_NAMED, names[0]) if names and scope == PLAIN else {}
+
+
+def _grouped(nodes: Sequence[Any], key: Callable[[Any], Any]) -> Mapping[Any, Sequence[Any]]:
+    if len(keys := set(map(key, nodes))) == 1:
+        return {keys.pop(): nodes}
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[key(node)].append(node)
+    return groups
 
 
 class Walk:
@@ -270,6 +290,64 @@ class Text(Walk):
         if self.chars > self._max_chars:
             self._count(0)
         return rest
+
+    def _items(self, items: list[Any], steps: Steps, scope: int) -> Any:
+        # Messages are read in order, so that the texts of a history begin with those of its last turn.
+        if len(items) < _LONG_LIST or scope != PLAIN or not self._is_data(items[0]):
+            return super()._items(items, steps, scope)
+        self._column(items, (*steps, 0))
+        return items
+
+    def _is_data(self, node: Any) -> bool:
+        return not (isinstance(node, dict) and (messages.is_media(node) or self.is_message(node)))
+
+    def _column(self, nodes: Sequence[Any], steps: Steps) -> None:
+        """Read nodes that stand at `steps`, but for their positions, just as `over` would read each."""
+        for kind, alike in _grouped(nodes, type).items():
+            if len(alike) < _LONG_LIST or (kind in (Record, Items) and any(each.written for each in alike)):
+                left = alike
+            elif kind in SPELLINGS:
+                left = self._cells(alike if kind is str else list(map(SPELLINGS[kind], alike)), alike, steps)
+            elif kind in (dict, Record):
+                left = self._rows(alike, steps)
+            elif kind in (list, Items):
+                self._column(list(chain.from_iterable(alike)), (*steps, 0))
+                continue
+            else:
+                left = () if kind in (bool, type(None)) else alike
+            for node in left:
+                self.over(node, steps)
+
+    def _cells(self, texts: Sequence[str], nodes: Sequence[Any], steps: Steps) -> Sequence[Any]:
+        """Returns the nodes that are left to read."""
+        distinct = dict.fromkeys(texts)
+        if any(map(operator.contains, distinct, repeat(";base64,"))):
+            return nodes
+        self._count(sum(map(len, texts)))
+        if not (label := label_of("", steps, PLAIN)):
+            self.pieces |= distinct
+        elif max(map(len, distinct)) <= MAX_LABELLED:
+            self.labelled.update(zip(zip(repeat(label), distinct), repeat(None)))
+        else:
+            for text in distinct:
+                self.note(text, steps, PLAIN)
+        return ()
+
+    def _rows(self, rows: Sequence[Any], steps: Steps) -> Sequence[Any]:
+        """Returns the rows that are left to read."""
+        if set(map(type, chain.from_iterable(rows))) != {str}:
+            return rows
+        left: list[Any] = []
+        for names, alike in _grouped(rows, tuple).items():
+            is_table = len(alike) >= _LONG_LIST and max(map(len, names), default=0) <= _LONGEST_NAME
+            is_renamed = not ({*names}.isdisjoint(_NAMING) or {*names}.isdisjoint(_NAMED))
+            if is_table and not is_renamed and all(map(self._is_data, alike)):
+                self.pieces |= dict.fromkeys(names)
+                for name in names:
+                    self._column(list(map(operator.itemgetter(name), alike)), (*steps, name))
+            else:
+                left += alike
+        return left
 
     def _count(self, chars: int) -> None:
         self.chars += chars

@@ -99,6 +99,8 @@ class Tree:
             return self._items(value, value, depth)
         if kind in SCALARS or issubclass(kind, _AS_IT_IS):
             return value
+        if kind in objects.OFTEN_SPELT:
+            return _node(Spelt(objects.spelling(value)), value)
         if id(value) in self._open:  # Objects that refer to each other are each read once.
             self._loops, self.has_objects = self._loops + 1, True
             return Blank(value)
@@ -138,11 +140,14 @@ class Tree:
             if type(item) is str:
                 chars += len(item)
                 continue
-            if type(item) is dict:  # A long conversation is made of these, so they are spared a call.
+            if type(item) is dict:  # Messages and rows are many, so they are spared a call.
                 for name, field in item.items():
-                    if type(field) is not str or type(name) is not str:
+                    if type(name) is not str:
                         break
-                    chars += len(field)
+                    if type(field) is str:
+                        chars += len(field)
+                    elif type(field) not in SCALARS:
+                        break
                 else:
                     self._left -= len(item)
                     continue
@@ -186,6 +191,8 @@ class Tree:
             return self._items(value, self._named(items, getattr(value, "columns", ()), depth), depth)
         if issubclass(kind, enum.Enum):
             return self._spelt(Spelt, value, value.value, depth)
+        if kind is tuple:
+            return self._items(value, list(value), depth)
         if (fields := objects.said_fields(value)) is not None:
             return self._serialized(self._record(value, fields, depth), depth)
         if isinstance(value, objects.COLLECTIONS):

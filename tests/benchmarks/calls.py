@@ -108,6 +108,19 @@ def mixed_calls(n):
             assert not is_allowed
 
 
+def row(n):
+    """About 180 bytes as JSON."""
+    note = f"Parcel {n * 7919 % 10**6} was left with the neighbour at number {n % 199}."
+    stock = {"sku": f"SK-{n * 104_729 % 10**6:06}", "price": n * 31 % 10**5 / 100, "quantity": n % 50}
+    return {
+        "id": n,
+        **stock,
+        "active": n % 3 > 0,
+        "created": f"2026-{1 + n % 12:02}-{1 + n % 28:02}",
+        "note": note,
+    }
+
+
 def tool_turn(n):
     function = {"name": "lookup", "arguments": json.dumps({"order_id": f"A{n}"})}
     call = {"id": f"call_{n}", "type": "function", "function": function}
@@ -252,6 +265,9 @@ def own_rows():
         )
     starter = Governor.from_policy_dir(Path(__file__).parents[2] / "policies")
     yield "`@governed_tool`, the starter policies", within(starter), lambda n: refund(f"A{n}", 1 + n % 100)
+    table = [row(n) for n in range(55_000)]
+    export = governed_tool(lambda n: table[n % 1000 :], name="export")  # So that no page is remembered.
+    yield "`@governed_tool`, the starter policies, a result of 10 MB of rows", within(starter), export
 
 
 def cedarpy_rows():

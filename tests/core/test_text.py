@@ -5,10 +5,12 @@ import base64
 import collections
 import contextlib
 import dataclasses
+import decimal
 import inspect
 import io
 import itertools
 import json
+import random
 import sqlite3
 import threading
 import types
@@ -19,8 +21,9 @@ import pytest
 from parapet import Finding, governance, governed_answer, governed_model, governed_tool
 from parapet.errors import Refusal
 from parapet.gate import workers
-from parapet.scanners import MAX_CHARS
+from parapet.scanners import MAX_CHARS, Scanners
 from parapet.scorers import Lexical
+from parapet.values.alter import Redact
 from parapet.values.text import read_text
 from tests.support import CARD, PERMIT, denial, eventually, rows
 
@@ -460,3 +463,50 @@ def test_a_decision_is_audited_although_its_task_was_cancelled(govern, decisions
 
     asyncio.run(main())
     eventually(lambda: len(decisions) == 1)
+
+
+def random_rows(rng):
+    """Alike, as a table's are, but for a few odd ones."""
+    secret = base64.b64encode(CARD.encode()).decode()
+    cells = [None, True, 7, 4111111111111111, 0.5, 4111111111111111.0, "", "Tr0ub" + "4dor&3x", CARD, "text"]
+    cells += [
+        "a " * 150 + CARD,
+        f"data:text/plain;base64,{secret}",
+        b"bytes",
+        decimal.Decimal("1.50"),
+        "image",
+    ]
+    names = ["id", "password", "0", "", "n" * 70, "name", "value", "type", "role", "content", "data", CARD, 5]
+
+    def shape(depth):
+        if not depth or rng.random() < 0.4:
+            few = rng.sample(cells, rng.choice([1, 1, 2, 4]))
+            return lambda: f"word {rng.randrange(10**9):x}" if len(few) == 2 else rng.choice(few)
+        fields = {name: shape(depth - 1) for name in rng.sample(names, rng.randint(0, 3))}
+        wrap = rng.choice([dict, dict, dict, collections.OrderedDict, Box, lambda row: tuple(row.values())])
+        return lambda: wrap({name: make() for name, make in fields.items()})
+
+    usual, odd = shape(3), shape(2)
+    return {rng.choice(names): [odd() if rng.random() < 0.05 else usual() for _ in range(50)]}
+
+
+def test_a_table_reads_as_its_rows_do_one_by_one(monkeypatch):
+    def read(rows):
+        text = read_text(rows)
+        return set(text.pieces), set(text.labelled), text.chars, text.media
+
+    tables = [random_rows(random.Random(seed)) for seed in range(300)]
+    by_column = list(map(read, tables))
+    monkeypatch.setattr("parapet.values.text._LONG_LIST", 10**9)
+    assert by_column == list(map(read, tables))
+
+
+def test_what_is_known_to_be_clean_changes_no_redaction(monkeypatch):
+    monkeypatch.setattr("parapet.scanners.suite._BLOCK_CHARS", 60)
+    scanners, changed = Scanners(), 0
+    for seed in range(100):
+        text = read_text(rows := random_rows(random.Random(seed)))
+        quick = Redact(scanners, text, recurs=False).apply(text.tree, is_answer=False)
+        assert quick == Redact(scanners).apply(text.tree, is_answer=False)
+        changed += quick != rows
+    assert changed > 30

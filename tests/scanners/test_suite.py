@@ -328,7 +328,8 @@ class TestHistory:
         scanners = Scanners()
         scanners.known_clean(FILLER)
         scanned.clear()
-        assert len(scanners.known_clean(FILLER)) == len(scanned) > 0
+        clean = scanners.known_clean(FILLER)
+        assert sum(map(len, scanned)) > sum(map(len, clean)) > 0
         assert "harbour" not in repr(vars(scanners._clean_flags))
 
     def test_nothing_is_known_to_be_clean_for_an_own_scanner(self):

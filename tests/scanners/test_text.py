@@ -7,6 +7,8 @@ from random import Random
 import pytest
 
 from parapet.scanners import Scanners, redact, scan
+from parapet.scanners.engine import SEPARATOR, joined
+from parapet.scanners.text import normalise
 from tests.scanners import generated
 
 CARD = "4111 1111 1111 1111"
@@ -87,3 +89,27 @@ def test_on_jumbled_text_redaction_is_complete_and_the_summary_agrees():
         assert all(0 <= found.start < found.end <= len(text) for found in findings)
         assert set().union(*scanners.summarise([text], KEYS).values()) == {found.kind for found in findings}
         assert scanners.find(redact(text), KEYS) == []
+
+
+def test_texts_are_joined_as_each_reads_alone():
+    pieces = [
+        "\\",
+        "\\n",
+        '\\"',
+        '"',
+        "\\u00e9",
+        "\\ud83d",
+        "\\ude00",
+        "\\/",
+        "\\b",
+        "\\u0000",
+        "\0",
+        "\\u12",
+        "n",
+    ]
+    chance = Random(0)
+    for _ in range(3000):
+        texts = ["".join(chance.choices(pieces, k=chance.randint(0, 4))) for _ in range(chance.randint(0, 3))]
+        # A doubled backslash keeps JSON's own reader out of it.
+        alone = [normalise(f"{each} \\\\")[:-3].encode("utf-8", "surrogatepass") for each in texts]
+        assert joined(texts, normalise) == SEPARATOR.join(alone)
