@@ -10,6 +10,7 @@ import wrapt
 from google.adk.events import Event
 from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
 from google.adk.sessions import BaseSessionService
+from google.genai import types
 
 
 class DeferredHistory(wrapt.ObjectProxy[Any]):
@@ -57,7 +58,7 @@ class DeferredHistory(wrapt.ObjectProxy[Any]):
             for event in reversed(invocation.session.events)
             if any(call.id == call_id for call in event.get_function_calls())
         )
-        held = Event(author=made.author, actions=tool_context.actions)
+        held = Event(author=made.author, content=types.Content(role="user"), actions=tool_context.actions)
         self._self_requests.append(
             (invocation.session, generate_request_confirmation_event(invocation, made, held))
         )

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.adk.events import Event
-from google.adk.flows.llm_flows.context import _fencing
-from google.adk.flows.llm_flows.core._finalizer import run_and_handle_error
-from google.adk.flows.llm_flows.core._model_call import ADK_AGENT_NAME_LABEL_KEY, resolve_llm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.genai import types
@@ -21,14 +19,32 @@ from parapet.gate.spending import Meter
 from parapet.integrations import _answers, _prompts
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early
+from parapet.integrations._versions import is_before
 from parapet.parts import Author, Part
 from parapet.values.views import Shape, restore, without_stale_thinking
+
+
+def _flows(module: str) -> Any:
+    return importlib.import_module(f"google.adk.flows.llm_flows.{module}")
+
+
+if is_before("google-adk", "2.10"):
+    _run_and_handle_error = _flows("base_llm_flow")._run_and_handle_error
+else:
+    _run_and_handle_error = _flows("core._finalizer").run_and_handle_error
+
+# How the ADK words what another agent did.
+if is_before("google-adk", "2.8"):
+    _PREAMBLE, _VALUE = "For context:", " (?P<value>.*)"
+else:
+    _fencing = _flows("_fencing" if is_before("google-adk", "2.10") else "context._fencing")
+    _PREAMBLE = _fencing.OTHER_AGENT_CONTEXT_PREAMBLE
+    _VALUE = f"\n{_fencing.QUOTED_CONTENT_BEGIN}\n(?P<value>.*)\n{_fencing.QUOTED_CONTENT_END}"
 
 _STRUCTURED_ANSWER = "set_model_response"
 _RELAYED = re.compile(
     r"\[\w+\] (?:called tool `(?P<called>[^`\n]+)` with parameters"
-    r"|`(?P<tool>[^`\n]+)` tool returned result):\n"
-    rf"{_fencing.QUOTED_CONTENT_BEGIN}\n(?P<value>.*)\n{_fencing.QUOTED_CONTENT_END}",
+    r"|`(?P<tool>[^`\n]+)` tool returned result):" + _VALUE,
     re.DOTALL,
 )
 
@@ -98,18 +114,16 @@ class ModelCall:
     async def _ask_again(self, context: Any, feedback: str) -> LlmResponse:
         invocation, request = context._invocation_context, _copy_of(self._request)
         request.contents.append(types.UserContent(feedback))
-        request.config.labels = {
-            ADK_AGENT_NAME_LABEL_KEY: context.agent_name,
-            **(request.config.labels or {}),
-        }
+        request.config.labels = {"adk_agent_name": context.agent_name, **(request.config.labels or {})}
         await _gate_prompt(request, meter := Meter())
-        model = await resolve_llm(invocation)
+        resolve = getattr(invocation.agent, "canonical_model_async", None)  # Newer releases choose per run.
+        model = await resolve(context) if resolve else invocation.agent.canonical_model
         invocation.increment_llm_call_count()
         event = Event(
             invocation_id=invocation.invocation_id, author=context.agent_name, actions=context.actions
         )
-        responses = run_and_handle_error(model.generate_content_async(request), invocation, request, event)
-        whole = [response async for response in responses if not response.partial] or [LlmResponse()]
+        responses = _run_and_handle_error(model.generate_content_async(request), invocation, request, event)
+        whole: list[LlmResponse] = [each async for each in responses if not each.partial] or [LlmResponse()]
         await meter.settle_async(whole[-1])
         parts = [part for response in whole for part in _parts(response)]
         return whole[-1].model_copy(
@@ -148,7 +162,7 @@ class _AdkPrompt(Prompt):
         waiting: list[types.FunctionCall] = []
         for content in contents:
             parts, author = content.parts or [], Author.USER if content.role == "user" else Author.MODEL
-            if parts and parts[0].text == _fencing.OTHER_AGENT_CONTEXT_PREAMBLE:
+            if parts and parts[0].text == _PREAMBLE:
                 parts, author = [_as_relayed(part) for part in parts[1:]], Author.MODEL
             if calls := [part.function_call for part in parts if part.function_call]:
                 waiting = [

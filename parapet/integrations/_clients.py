@@ -25,7 +25,7 @@ from parapet.gate.decide import keeper_for
 from parapet.gate.spending import Meter
 from parapet.integrations import _requests
 from parapet.integrations._requests import Prompts
-from parapet.integrations._versions import Installed
+from parapet.integrations._versions import needs
 from parapet.policy.vocabulary import MODEL, Resource
 from parapet.principal import names
 from parapet.values.messages import model_of
@@ -232,12 +232,12 @@ class AsyncGated(Gated):
         return await meter.watch_async(response) if meter else response
 
 
-def check_hooks(installed: Installed, base: Any) -> None:
+def check_hooks(base: Any) -> None:
     """`base` is the SDK's module `_base_client`."""
     for kind in (base.SyncAPIClient, base.AsyncAPIClient):
-        installed.needs(kind, "request", "base_url", "_client", "qs", "default_query")
-    installed.needs(base.FinalRequestOptions, "method", "url", "params", "files", "content")
-    installed.needs(base.FinalRequestOptions, "json_data", "extra_json")
+        needs(kind, "request", "base_url", "_client", "qs", "default_query")
+    needs(base.FinalRequestOptions, "method", "url", "params", "files", "content")
+    needs(base.FinalRequestOptions, "json_data", "extra_json")
 
 
 def install(

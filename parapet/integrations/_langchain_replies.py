@@ -10,11 +10,10 @@ from typing import Any
 import wrapt
 from langchain.agents.middleware import ModelResponse
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
-from langchain_core.utils._merge import merge_lists
 from pydantic import TypeAdapter
 
 from parapet.integrations import CannotGovern, _tools
@@ -43,7 +42,11 @@ class _Arguments(BaseCallbackHandler):
         self._chunks += getattr(getattr(chunk, "message", None), "tool_call_chunks", ())
 
     def flag_malformed(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
-        whole = merge_lists([], self._chunks) or ()
+        if not self._chunks:
+            return response
+        whole = (
+            AIMessageChunk(content="") + AIMessageChunk(content="", tool_call_chunks=self._chunks)
+        ).tool_call_chunks
         malformed = {call["id"] for call in whole if _tools.is_malformed(call["args"])}
         for call in getattr(response.result[0], "tool_calls", ()):
             if call["id"] in malformed:
@@ -81,7 +84,7 @@ class ChatReply:
         self._message, self.usage = message, message.usage_metadata
         self._answered = {getattr(echo, "tool_call_id", None) for echo in self._echoes}
         self.parts = [
-            *(part for part in message.content_blocks if part["type"] != "tool_call"),
+            *(_plain(part) for part in message.content_blocks if part["type"] != "tool_call"),
             *message.tool_calls,
         ]
         self.form = Form(self._read, _write, _quotes)
@@ -100,15 +103,16 @@ class ChatReply:
         calls = [part for part in parts if self._read(part)[0] in (Kind.CALL, Kind.DATA)]
         blocks = [part for part in parts if part not in calls]
         old, text = self._message, "".join(part["text"] for part in blocks if part["type"] == "text")
+        is_text = all(part["type"] == "text" for part in blocks)
         # The provider's own fields may spell the old text out again.
         message = AIMessage(
-            text if all(part["type"] == "text" for part in blocks) else blocks,
+            text if is_text else blocks,
             id=old.id,
             name=old.name,
             tool_calls=calls,
             usage_metadata=old.usage_metadata,
             response_metadata={
-                "output_version": "v1",
+                **({} if is_text else {"output_version": "v1"}),  # Older releases then expect a list.
                 "model_provider": old.response_metadata.get("model_provider"),
             },
         )
@@ -129,6 +133,12 @@ def charge(response: ModelResponse[Any], draft: ChatReply) -> ModelResponse[Any]
     usage = add_usage(draft.usage, getattr(message, "usage_metadata", None))
     message = message.model_copy(update={"usage_metadata": usage})
     return ModelResponse([message, *echoes], response.structured_response)
+
+
+def _plain(block: Any) -> Any:
+    """Older releases wrap a refusal as a kind of block that they do not know."""
+    value = block["value"] if block["type"] == "non_standard" else {}
+    return value if value.get("type") in _WORDS and isinstance(value.get(value["type"]), str) else block
 
 
 def _write(part: Any, new: Any) -> Any:

@@ -21,12 +21,16 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
+from langchain_core.tracers import _streaming
+from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
 from parapet.gate.release import Pace
 from parapet.integrations._answers import Kind
 from parapet.integrations._streamed import Early
+from parapet.integrations._versions import is_before, needs
 
+needs(_StreamingCallbackHandler, "tap_output_aiter", "tap_output_iter")
+_TAKE_NO_TOKENS = () if is_before("langchain-core", "1.3.2") else (_streaming._V2StreamingCallbackHandler,)
 _KINDS = {"text": Kind.TEXT, "reasoning": Kind.THINKING}
 
 
@@ -54,8 +58,7 @@ class TokenRelay:
         self._streams: list[Any] = [
             each
             for each in manager.inheritable_handlers
-            if isinstance(each, _StreamingCallbackHandler)
-            and not isinstance(each, _V2StreamingCallbackHandler)
+            if isinstance(each, _StreamingCallbackHandler) and not isinstance(each, _TAKE_NO_TOKENS)
         ]
         self._kind = CallbackManager if blocking else AsyncCallbackManager
         self.handlers += [(_TokenHandler if blocking else _AsyncTap)(self)] if self._streams else []

@@ -17,6 +17,9 @@ from parapet.errors import GovernanceDenied
 from parapet.gate.signature import injected_parameters
 from parapet.integrations import CannotGovern, _denials, _tools
 from parapet.integrations._langchain_prompts import shown
+from parapet.integrations._versions import needs
+
+needs(BaseTool, "_run", "_arun")
 
 
 def refusal_of(request: ToolCallRequest) -> ToolMessage | None:

@@ -14,6 +14,13 @@ from agents.tool_context import ToolContext
 
 from parapet.errors import GovernanceDenied
 from parapet.integrations import _denials, _tools
+from parapet.integrations._versions import is_before, needs
+
+needs(FunctionTool, "__wrapped__", "_output_type_adapter", "on_invoke_tool", "needs_approval")
+needs(sdk, "_validate_function_tool_output", "_DEFAULT_FAILURE_HANDLED_ATTR")
+needs(sdk, "maybe_invoke_function_tool_failure_error_function")
+if not is_before("openai-agents", "0.23.1"):
+    needs(sdk._FailureHandlingFunctionToolInvoker, "prepare_arguments")
 
 
 def governed(tool: FunctionTool) -> FunctionTool:

@@ -11,74 +11,73 @@ import importlib.metadata
 import inspect
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 from parapet.integrations import CannotGovern
 from parapet.lazy import require_extra
 
-
-class Supported(NamedTuple):
-    package: str
-    floor: str
-    below: str
-
-    def __str__(self) -> str:
-        return f"{self.package}>={self.floor},<{self.below}"
-
-
 SUPPORTED = {
-    "openai": Supported("openai", "2.30", "4"),
-    "anthropic": Supported("anthropic", "0.88", "3"),
+    "openai": {"openai": ("2.30", "4")},
+    "anthropic": {"anthropic": ("0.88", "3")},
+    "langchain": {
+        "langchain": ("1.2.9", "2"),
+        "langchain-core": ("1.2.9", "2"),
+        "langgraph": ("1.0.7", "2"),
+        "langgraph-prebuilt": ("1.0.7", "2"),
+    },
+    "openai-agents": {"openai-agents": ("0.20", "1")},
+    "pydantic-ai": {"pydantic-ai-slim": ("2.18", "3")},
+    "agent-framework": {"agent-framework-core": ("1.3", "2")},
+    "adk": {"google-adk": ("2.0", "3")},
 }
-"""By extra. A test holds these to pyproject.toml, whose metadata a vendored or frozen copy would lack."""
+"""Each extra's packages, with the oldest release and the first that is too new.
+
+A test holds this to pyproject.toml, whose metadata a vendored copy of Parapet would lack.
+"""
 
 
-class Installed:
-    """The release of an extra's package. A frozen program may not know its number: then only hooks count."""
+def requirements(extra: str) -> list[str]:
+    return [f"{package}>={floor},<{cap}" for package, (floor, cap) in SUPPORTED[extra].items()]
 
-    def __init__(self, extra: str) -> None:
-        self._supported = SUPPORTED[extra]
-        try:
-            self._version: str | None = importlib.metadata.version(self._supported.package)
-        except importlib.metadata.PackageNotFoundError:
-            self._version = None
 
-    def is_before(self, version: str) -> bool:
-        return self._version is not None and _numbers(self._version) < _numbers(version)
-
-    def check_range(self) -> None:
-        if self._version and (
-            self.is_before(self._supported.floor) or not self.is_before(self._supported.below)
-        ):
-            raise self.refusal("is not supported")
-
-    def needs(self, owner: object, *hooks: str) -> None:
-        """Raise `CannotGovern` unless the module or class `owner`, or its instances, have each of `hooks`."""
-        for hook in hooks:
-            if not _has(owner, hook):
-                raise self.refusal(f"has no {getattr(owner, '__name__', type(owner).__name__)}.{hook}")
-
-    def refusal(self, fault: str) -> CannotGovern:
-        release = f"{self._supported.package} {self._version or 'of an unknown version'}"
-        return CannotGovern(
-            f'{release} {fault}, so it cannot be governed: Parapet works with "{self._supported}"'
-        )
+def is_before(package: str, version: str) -> bool:
+    """Whether the installed `package` is older than `version`."""
+    installed = _version_of(package)
+    return installed is not None and _numbers(installed) < _numbers(version)
 
 
 @contextlib.contextmanager
-def importing(extra: str, *modules: str, needed_by: str) -> Iterator[Installed]:
-    """Around an adapter's imports. Raises `MissingExtra` if one of `modules` is absent, or `CannotGovern`."""
+def importing(extra: str, *modules: str, needed_by: str) -> Iterator[None]:
+    """Around an adapter's imports and `needs`. Raises `CannotGovern`, or `MissingExtra` without `modules`."""
+
+    def refusal(fault: str) -> CannotGovern:
+        found = (f"{package} {_version_of(package) or '(version unknown)'}" for package in SUPPORTED[extra])
+        return CannotGovern(
+            f"{needed_by} cannot govern {', '.join(found)}: {fault}. "
+            f"It works with {' and '.join(requirements(extra))}"
+        )
+
+    for package, (floor, cap) in SUPPORTED[extra].items():
+        # A frozen program may not know its versions. Then only the hooks are checked.
+        if is_before(package, floor) or (_version_of(package) and not is_before(package, cap)):
+            raise refusal("that release is not supported")
     try:
-        (installed := Installed(extra)).check_range()
-        yield installed
+        yield
     except (ImportError, AttributeError) as error:
         require_extra(extra, *modules, needed_by=needed_by)
-        raise installed.refusal(f"lacks something that its adapter uses ({error})") from error
+        raise refusal(str(error)) from error
+
+
+def needs(owner: Any, *hooks: str) -> None:
+    """Within `importing`: the module or class `owner`, or each of its instances, must have `hooks`."""
+    for hook in hooks:
+        if not _has(owner, hook):
+            raise AttributeError(f"{owner.__name__}.{hook} is missing")
 
 
 def _has(owner: object, name: str) -> bool:
     """A field counts, and so does an attribute that `__init__` names."""
-    if hasattr(owner, name):
+    if name in dir(owner):
         return True
     for kind in getattr(owner, "__mro__", ()):
         code = getattr(inspect.unwrap(vars(kind).get("__init__", object)), "__code__", None)
@@ -87,6 +86,13 @@ def _has(owner: object, name: str) -> bool:
     return False
 
 
+def _version_of(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def _numbers(version: str) -> tuple[int, ...]:
     """A pre-release counts as its release."""
-    return tuple(map(int, re.findall(r"\d+", re.split(r"[^\d.]", version)[0])))
+    return (*map(int, re.findall(r"\d+", re.split(r"[^\d.]", version)[0])), 0, 0)[:3]

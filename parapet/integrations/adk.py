@@ -11,11 +11,12 @@ from typing import Any
 from parapet.errors import GovernanceDenied
 from parapet.gate.block import Reentry, carried, current
 from parapet.integrations import CannotGovern, _denials, _prompts, _tools
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, needs
 from parapet.principal import names
 
-try:
+with importing("adk", "google", "google.adk", needed_by=__name__):
     from google.adk.agents import LlmAgent
+    from google.adk.agents.readonly_context import ReadonlyContext
     from google.adk.models.llm_request import LlmRequest
     from google.adk.models.llm_response import LlmResponse
     from google.adk.plugins import BasePlugin
@@ -27,9 +28,12 @@ try:
 
     from parapet.integrations._adk_history import DeferredHistory
     from parapet.integrations._adk_model import ModelCall, said_in
-except ImportError:
-    require_extra("adk", "google", "google.adk", needed_by=__name__)
-    raise
+
+    needs(BasePlugin, "before_model_callback", "after_model_callback", "before_tool_callback")
+    needs(ReadonlyContext, "_invocation_context")
+    needs(FunctionTool, "_ignore_params", "_get_declaration", "func", "run_async")
+    needs(AgentTool, "include_plugins")
+    needs(Runner, "run", "run_async", "run_live")
 
 __all__ = ["GovernedRunner"]
 
@@ -56,7 +60,13 @@ class GovernedRunner(Runner):
         return events
 
     def run(self, **options: Any) -> Any:
-        return carried(super().run(**options), Reentry(current.get()))
+        def run_async(**given: Any) -> Any:  # Older releases call it on a thread that has no block.
+            with Reentry(block):
+                return self.run_async(**given)
+
+        block, runner = current.get(), copy.copy(self)
+        vars(runner)["run_async"] = run_async
+        return carried(super(GovernedRunner, runner).run(**options), Reentry(block))
 
     def run_live(self, **options: Any) -> Any:
         raise CannotGovern("a live session streams to the model and back, past the gates: use run_async()")

@@ -5,8 +5,18 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from typing import Any
 
 from parapet.errors import GovernanceDenied
@@ -16,13 +26,13 @@ from parapet.gate.spending import Meter
 from parapet.integrations import CannotGovern, _denials, _prompts, _tools
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, is_before, needs
 from parapet.parts import Author, Part
 from parapet.principal import names
 from parapet.values.streams import close_async
 from parapet.values.views import Shape, restore, without_stale_thinking
 
-try:
+with importing("agent-framework", "agent_framework", needed_by=__name__):
     from agent_framework import (
         Agent,
         ChatContext,
@@ -40,12 +50,15 @@ try:
         ResponseStream,
         add_usage_details,
     )
-    from agent_framework._middleware import _as_middleware_list
-    from agent_framework._tools import _replacement_approval_request
-    from agent_framework.exceptions import ToolExecutionException
-except ImportError:
-    require_extra("agent-framework", "agent_framework", needed_by=__name__)
-    raise
+    from agent_framework.exceptions import ToolExecutionException, UserInputRequiredException
+
+    needs(Agent, "_prepare_run_context", "_run_after_providers")
+    needs(ChatResponse, "_response_format")
+    needs(FunctionTool, "_context_parameter_name", "func", "invocation_count", "invocation_exception_count")
+    if _RENEWS_APPROVALS := not is_before("agent-framework-core", "1.19"):
+        from agent_framework._tools import _replacement_approval_request
+
+        _RENEWAL_TAKES_TOOL = "tool" in inspect.signature(_replacement_approval_request).parameters
 
 __all__ = ["GovernedAgent"]
 
@@ -69,7 +82,8 @@ class GovernedAgent(Agent[Any]):
             raise CannotGovern(f"{type(client).__name__} runs no middleware: use a client that is not Raw")
         tools = _ToolMiddleware()
         gates: list[Any] = [tools, _Chat(tools, self._ungated)]
-        return super().run(messages, middleware=[*_as_middleware_list(middleware), *gates], **options)
+        given = [] if middleware is None else middleware if isinstance(middleware, Sequence) else [middleware]
+        return super().run(messages, middleware=[*given, *gates], **options)
 
     async def _prepare_run_context(self, **options: Any) -> Any:
         # History and context providers add middleware of their own. The gates must stay next to the model.
@@ -336,7 +350,7 @@ class _ToolMiddleware(FunctionMiddleware):
                 with _denials.sub_agent_pauses() as pauses:
                     context.result = await _invoke(tool, function, context, call_id)
                 return
-            except ToolExecutionException:  # How as_tool() ends when its agent pauses.
+            except (ToolExecutionException, UserInputRequiredException):  # How as_tool() ends on a pause.
                 if not pauses:
                     raise
                 context.result, hold = pauses[-1], None
@@ -381,10 +395,13 @@ async def _invoke(tool: FunctionTool, function: Any, context: FunctionInvocation
 
 def _approval_request(context: FunctionInvocationContext, hold: dict[str, str]) -> Content:
     tool, call_id, arguments = context.function, context.metadata["call_id"], dict(context.arguments)
+    if not _RENEWS_APPROVALS:
+        call = Content.from_function_call(call_id, tool.name, arguments=arguments)
+        return Content.from_function_approval_request(call_id, call, additional_properties=dict(hold))
     call = Content.from_function_call(
         call_id, tool.name, id=context.metadata.get("function_call_occurrence_id") or uuid.uuid4().hex
     )
     # A request of this kind can follow one that was answered, as when a run resumes without an approval.
-    request = _replacement_approval_request(call, arguments, tool)
+    request = _replacement_approval_request(call, arguments, *[tool] * _RENEWAL_TAKES_TOOL)
     request.additional_properties.update(hold)
     return request

@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from parapet.integrations import _clients, _requests
-from parapet.integrations._versions import importing
+from parapet.integrations._versions import importing, is_before, needs
 
-with importing("anthropic", "anthropic", needed_by=__name__) as _installed:
+with importing("anthropic", "anthropic", needed_by=__name__):
     from anthropic import _base_client
 
     # The Bedrock and Vertex clients share only these bases with the plain ones.
     from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 
-    _clients.check_hooks(_installed, _base_client)
-    _PREPARES_IN_REQUEST = not _installed.is_before("1.8")
+    _clients.check_hooks(_base_client)
+    _PREPARES_IN_REQUEST = not is_before("anthropic", "1.8")
     if _PREPARES_IN_REQUEST:
-        _installed.needs(SyncAPIClient, "_copy_and_prepare")
-        _installed.needs(AsyncAPIClient, "_copy_and_prepare")
+        needs(SyncAPIClient, "_copy_and_prepare")
+        needs(AsyncAPIClient, "_copy_and_prepare")
 
 __all__ = ["govern"]
 

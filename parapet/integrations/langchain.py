@@ -8,11 +8,11 @@ from typing import Annotated, Any, NotRequired
 from parapet.errors import GovernanceDenied
 from parapet.gate.spending import Meter
 from parapet.integrations import _answers, _prompts
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, needs
 from parapet.principal import names
 from parapet.values.views import restore
 
-try:
+with importing("langchain", "langchain", "langgraph", needed_by=__name__):
     from langchain.agents.middleware import (
         AgentMiddleware,
         AgentState,
@@ -30,9 +30,9 @@ try:
     from parapet.integrations._langchain_replies import ChatReply, charge, unstreamed
     from parapet.integrations._langchain_stream import TokenRelay, at_once
     from parapet.integrations._langchain_tools import governed, pause_or_refuse, recall, refusal_of
-except ImportError:
-    require_extra("langchain", "langchain", "langgraph", needed_by=__name__)
-    raise
+
+    needs(AgentMiddleware, "wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
+    needs(AgentMiddleware, "after_agent", "aafter_agent", "state_schema")
 
 __all__ = ["GovernanceMiddleware"]
 

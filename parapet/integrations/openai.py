@@ -12,15 +12,15 @@ from parapet.errors import ignoring_faults
 from parapet.gate.block import current
 from parapet.integrations import _clients, _requests
 from parapet.integrations._requests import Prompts
-from parapet.integrations._versions import importing
+from parapet.integrations._versions import importing, needs
 
-with importing("openai", "openai", needed_by=__name__) as _installed:
+with importing("openai", "openai", needed_by=__name__):
     import openai
     from openai import _base_client
 
-    _clients.check_hooks(_installed, _base_client)
-    _installed.needs(openai.OpenAI, "websocket_base_url")
-    _installed.needs(openai.AsyncOpenAI, "websocket_base_url")
+    _clients.check_hooks(_base_client)
+    needs(openai.OpenAI, "websocket_base_url")
+    needs(openai.AsyncOpenAI, "websocket_base_url")
 
 __all__ = ["govern"]
 

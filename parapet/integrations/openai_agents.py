@@ -18,11 +18,11 @@ from parapet.gate.spending import Meter
 from parapet.integrations import CannotGovern, _answers, _prompts, _tools
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, is_before, needs
 from parapet.principal import names
 from parapet.values.streams import close_async
 
-try:
+with importing("openai-agents", "agents", needed_by=__name__):
     from agents import (
         Agent,
         FunctionTool,
@@ -35,13 +35,23 @@ try:
         Usage,
         usage,
     )
+    from agents import tool as sdk_tools
     from openai.types.responses import ResponseOutputText, ResponseTextDeltaEvent
 
     from parapet.integrations._openai_prompts import InputItems
     from parapet.integrations._openai_tools import ToolRun, governed
-except ImportError:
-    require_extra("openai-agents", "agents", needed_by=__name__)
-    raise
+
+    needs(Agent, "get_all_tools")
+    needs(Model, "get_response", "stream_response")
+    needs(RunState, "_current_agent", "_generated_items", "_last_processed_response", "_original_input")
+    needs(FunctionTool, "_agent_instance")
+    needs(usage, "_response_usage_to_usage")
+    if _KEEPS_TOTALS := not is_before("openai-agents", "0.21"):
+        needs(usage, "_attach_normalized_usage")
+    if _SHOWS_RUN_CONFIG := not is_before("openai-agents", "0.26.2"):
+        needs(FunctionTool, "_resolve_agent_tool_run_config")
+    else:
+        needs(sdk_tools._FailureHandlingFunctionToolInvoker, "_invoke_tool_impl")
 
 __all__ = ["GovernedRunner"]
 
@@ -173,9 +183,20 @@ class _ToolLister:
 def _govern_tool(tool: FunctionTool) -> FunctionTool:
     if tool._agent_instance is not None:
         _govern(tool._agent_instance)
-    if tool._resolve_agent_tool_run_config and (its_own := tool._resolve_agent_tool_run_config(None)):
-        _govern_config(its_own)
+        if its_own := _run_config_of(tool):
+            _govern_config(its_own)
     return governed(tool)
+
+
+def _run_config_of(tool: Any) -> Any:
+    """What `as_tool(run_config=)` was given. Older releases keep it only in a closure."""
+    if _SHOWS_RUN_CONFIG:
+        return tool._resolve_agent_tool_run_config and tool._resolve_agent_tool_run_config(None)
+    if isinstance(tool.on_invoke_tool, ToolRun):  # It was governed before.
+        return None
+    if not (run := getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)):
+        raise CannotGovern(f'the agent tool "{tool.name}" has its on_invoke_tool replaced: upgrade the SDK')
+    return inspect.getclosurevars(run).nonlocals["run_config"]
 
 
 def _handing_to_governed(invoke: Any) -> Any:
@@ -340,7 +361,11 @@ def _charge(response: Any, draft: Any) -> None:
     """Have the run count a streamed draft's tokens with those of `response`."""
     if response.usage and draft.usage:
         total = _total(*(usage._response_usage_to_usage(each.usage) for each in (draft, response)))
-        usage._attach_normalized_usage(response.usage, total)
+        if _KEEPS_TOTALS:
+            usage._attach_normalized_usage(response.usage, total)
+        else:
+            counts = {name: getattr(total, name) for name in type(response.usage).model_fields}
+            response.usage = response.usage.model_copy(update=counts)
 
 
 async def _answer(output: list[Any], check: Callable[..., Any] = _answers.check) -> Any:

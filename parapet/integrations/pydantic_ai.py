@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -16,23 +17,35 @@ from parapet.gate.spending import Meter
 from parapet.integrations import CannotGovern, _answers, _denials, _prompts, _tools
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, is_before, needs
 from parapet.parts import Author, Part
 from parapet.principal import names
 from parapet.values.views import Shape, restore, without_stale_thinking
 
-try:
+with importing("pydantic-ai", "pydantic_ai", needed_by=__name__):
     from pydantic_ai import ApprovalRequired, RunContext, ToolFailed, UserError
     from pydantic_ai import messages as parts
-    from pydantic_ai._genai_prices import fill_response_cost
+    from pydantic_ai._function_schema import FunctionSchema
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
     from pydantic_ai.models.wrapper import WrapperModel
     from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+    from pydantic_ai.toolsets.combined import _CombinedToolsetTool
     from pydantic_ai.toolsets.function import FunctionToolsetTool
-except ImportError:
-    require_extra("pydantic-ai", "pydantic_ai", needed_by=__name__)
-    raise
+
+    needs(AbstractCapability, "get_ordering", "get_wrapper_toolset", "before_tool_validate")
+    needs(WrapperModel, "request", "request_stream", "count_tokens")
+    needs(WrapperToolset, "call_tool")
+    needs(CompletedStreamedResponse, "_get_event_iterator", "_parts_manager")
+    needs(FunctionToolsetTool, "call_func")
+    needs(FunctionSchema, "function", "takes_ctx", "call")
+    needs(_CombinedToolsetTool, "source_tool")
+    if _WRAPS_MODELS := not is_before("pydantic-ai-slim", "2.62"):
+        needs(AbstractCapability, "get_wrapper_model")
+    else:
+        needs(AbstractCapability, "before_model_request")
+    if _LISTS_ATTEMPTS := not is_before("pydantic-ai-slim", "2.71"):
+        from pydantic_ai._genai_prices import fill_response_cost
 
 __all__ = ["Governance"]
 
@@ -63,6 +76,12 @@ class Governance(AbstractCapability[Any]):
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _GatedModel(model, frozenset(self.ungated))
+
+    if not _WRAPS_MODELS:
+
+        async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
+            request_context.model = self.get_wrapper_model(request_context.model)
+            return request_context
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _Toolset(toolset)
@@ -142,6 +161,8 @@ class _GatedModel(WrapperModel):
     def _charged(
         self, response: parts.ModelResponse, draft: parts.ModelResponse, times: list[datetime]
     ) -> parts.ModelResponse:
+        if not _LISTS_ATTEMPTS:
+            return replace(response, usage=draft.usage + response.usage)
         started, ended = times
         fill_response_cost(draft)
         attempt = parts.ModelRequestAttempt(  # The run counts its tokens, and it holds none of the words.
@@ -242,6 +263,12 @@ class _PydanticPrompt(Prompt):
             elif isinstance(part, parts.BaseToolReturnPart):
                 text, is_error = part.model_response_str(wrap_if_error=False), part.outcome != "success"
                 yield result_part(part.tool_name, arguments.get(part.tool_call_id), text, is_error=is_error)
+            elif part.part_kind == "retry-prompt":  # How older releases tell the model of an error.
+                if part.tool_name:
+                    given = arguments.get(part.tool_call_id)
+                    yield result_part(part.tool_name, given, part.model_response(), is_error=True)
+                else:
+                    yield Part(Author.MODEL, part.model_response())
             elif author := _author(part):
                 for text in _texts(getattr(part, "content", None)):
                     yield Part(
@@ -254,10 +281,16 @@ def _said_in(messages: list[Any]) -> Prompt:
     return _PydanticPrompt(_SHAPE.show([[*messages], [parts.InstructionPart(text) for text in given[-1:]]]))
 
 
+@functools.cache
+def _kinds(*names: str) -> tuple[Any, ...]:
+    """Those of these kinds of part that the installed release has."""
+    return tuple(getattr(parts, name) for name in names if hasattr(parts, name))
+
+
 def _author(part: Any) -> Author | None:
-    if isinstance(part, parts.SystemPromptPart | parts.InstructionPart | parts.InstructionDeltaPart):
+    if isinstance(part, _kinds("SystemPromptPart", "InstructionPart", "InstructionDeltaPart")):
         return Author.INSTRUCTIONS
-    if isinstance(part, parts.CapabilityPart):
+    if isinstance(part, _kinds("CapabilityPart")):
         return _SOURCES.get(part.source.source_kind, Author.USER)
     if isinstance(part, parts.UserPromptPart):
         return Author.USER
@@ -294,7 +327,7 @@ def _form(parameters: ModelRequestParameters) -> Form:
             return _answers.as_data(part.args) if part.tool_name in outputs else (Kind.CALL, None)
         if isinstance(part, parts.TextPart | parts.ThinkingPart):
             return Kind.TEXT if isinstance(part, parts.TextPart) else Kind.THINKING, part.content
-        return Kind.MEDIA if isinstance(part, parts.FilePart | parts.SpeechPart) else Kind.OTHER, None
+        return Kind.MEDIA if isinstance(part, _kinds("FilePart", "SpeechPart")) else Kind.OTHER, None
 
     def write(part: Any, new: Any) -> Any:
         return parts.TextPart(new) if isinstance(part, parts.TextPart) else replace(part, args=new)
@@ -311,7 +344,7 @@ async def _answer(
 
 
 def _quotes(part: parts.TextPart) -> list[str]:
-    sources = (source for citation in part.citations or () for source in citation.sources)
+    sources = (source for citation in getattr(part, "citations", None) or () for source in citation.sources)
     return [excerpt for source in sources for excerpt in source.excerpts]
 
 
@@ -341,8 +374,8 @@ def _governed(tool: Any, name: str) -> tuple[Any, Any] | None:
     if source := getattr(tool, "source_tool", None):  # Toolsets were combined.
         found = _governed(source, name)
         return found and (replace(tool, source_tool=found[0]), found[1])
-    schema: Any = getattr(tool.call_func, "__self__", None) if isinstance(tool, FunctionToolsetTool) else None
-    if not hasattr(schema, "takes_ctx"):
+    schema = getattr(tool.call_func, "__self__", None) if isinstance(tool, FunctionToolsetTool) else None
+    if not isinstance(schema, FunctionSchema):
         return None
     context = list(inspect.signature(schema.function).parameters)[:1] if schema.takes_ctx else []
     function = _tools.gated(schema.function, name, context)

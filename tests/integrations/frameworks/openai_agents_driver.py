@@ -109,6 +109,7 @@ class Driver(BaseDriver):
         )
 
     def as_tool(self):
+        self.agent.name = "billing"  # Older releases cannot restore a run in which two agents share a name.
         return self.agent.as_tool("shop", "Hand a task over."), "input"
 
     async def run(self, prompt, *, stream=False, thread="t"):

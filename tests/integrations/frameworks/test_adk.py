@@ -70,6 +70,7 @@ def test_a_tool_without_a_function_is_gated_with_its_defaults(govern):
     assert run(driver) == f"Done: {DENIED} | refunded"
 
 
+@pytest.mark.since("google-adk", "2.12", "generators as tools")
 def test_a_generator_tool_is_gated(govern, decisions):
     async def refund(amount: float):
         yield "refunded"

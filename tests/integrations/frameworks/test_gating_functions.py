@@ -20,7 +20,6 @@ from google.adk.tools import FunctionTool
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import InjectedState
-from mcp.server import mcpserver
 from pydantic_ai import ApprovalRequired, CallDeferred, RunContext
 
 from parapet import governance, governed_tool
@@ -29,6 +28,7 @@ from parapet.integrations import CannotGovern
 from parapet.integrations._tools import gated
 from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
 from tests.support import CARD, PERMIT, denial
+from tests.support import mcp as mcpserver
 
 
 class Context(dict):

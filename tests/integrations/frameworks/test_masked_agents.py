@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from mcp.server import MCPServer
 
 from parapet import governance
 from tests.integrations.frameworks import AGENTS
@@ -12,6 +11,7 @@ from tests.integrations.frameworks.script import Script, call
 from tests.integrations.frameworks.test_remote_tools import connected
 from tests.integrations.frameworks.test_streaming import SENTENCE, streamed
 from tests.support.masks import EMAIL, HOLD_SEND, KEY, MASKED, REVEALED, TO_ANSWER
+from tests.support.mcp import MCPServer
 from tests.support.web import served
 
 each_agent = pytest.mark.parametrize("framework", AGENTS)
@@ -61,6 +61,9 @@ def test_the_model_is_told_of_a_mask_that_a_tool_may_not_see(agent, govern, send
 
 @each_agent
 @pytest.mark.parametrize("source", ["an earlier turn", "a tool", "the instructions"])
+@pytest.mark.since(
+    "agent-framework-core", "1.19", "a paused turn's results in the history", case="a tool-agent_framework"
+)
 def test_a_held_call_resumes_in_a_new_block(framework, agent, govern, send, ran, source):
     governor = govern(REVEALED + HOLD_SEND, mask_key=KEY)
     steps = ["Hello.", *[[call("whoami")]] * (source == "a tool"), [call("send", to=BOBS)], "Done."]
@@ -80,6 +83,7 @@ def test_a_held_call_resumes_in_a_new_block(framework, agent, govern, send, ran,
 
 
 @pytest.mark.parametrize("framework", [each for each in AGENTS if each != "langchain_sync"])
+@pytest.mark.since("langchain", "1.4", "langchain.mcp", case="langchain")
 def test_a_tool_on_an_mcp_server_gets_the_value(framework, agent, govern, send, ran):
     govern(REVEALED, mask_key=KEY)
     server, script = MCPServer("shop"), Script([call("send", to=BOBS)])

@@ -3,8 +3,6 @@
 import asyncio
 
 import pytest
-from mcp.server import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
 
 from parapet import governance, governed_model, governed_tool
 from tests.integrations.frameworks import AGENTS
@@ -12,6 +10,7 @@ from tests.integrations.frameworks.common import MANAGER, run
 from tests.integrations.frameworks.script import Script, call
 from tests.integrations.frameworks.test_remote_tools import connected
 from tests.support import PERMIT
+from tests.support.mcp import MCPServer, ToolError
 from tests.support.web import served
 
 RULES = """forbid (principal, action, resource == Tool::"notify") unless {
@@ -96,6 +95,7 @@ def test_an_approved_call_resumes_with_the_frameworks_history(agent, govern, ran
 
 @pytest.mark.parametrize("framework", [name for name in AGENTS if name != "langchain_sync"])
 @pytest.mark.parametrize("is_later_turn", [False, True])
+@pytest.mark.since("langchain", "1.4", "langchain.mcp", case="langchain")
 def test_the_results_of_a_remote_tool_count_too(framework, agent, govern, ran, is_later_turn):
     server = MCPServer("shop")
 

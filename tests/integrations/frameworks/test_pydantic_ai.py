@@ -3,11 +3,9 @@ from dataclasses import replace
 
 import pytest
 from fastmcp import FastMCP
-from pydantic_ai import Agent, FunctionToolset, ModelRetry
+from pydantic_ai import Agent, FunctionToolset, ModelRetry, messages
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import (
-    Citation,
-    DocumentCitationSource,
     ImageUrl,
     ModelResponse,
     TextPart,
@@ -120,20 +118,21 @@ def test_instructions_and_linked_media_are_part_of_the_prompt(govern):
     denial(run, Driver(script), ["Look", ImageUrl("https://example.com/a.png")])
 
 
+def thinking():
+    return [ThinkingPart(f"It is {CARD}"), TextPart("Hi.")]
+
+
+def citation():
+    source = messages.DocumentCitationSource(title="Bill", excerpts=[CARD])
+    return [TextPart("Hi.", citations=[messages.Citation(sources=[source])])]
+
+
 @pytest.mark.parametrize(
     "parts",
-    [
-        [ThinkingPart(f"It is {CARD}"), TextPart("Hi.")],
-        [
-            TextPart(
-                "Hi.", citations=[Citation(sources=[DocumentCitationSource(title="Bill", excerpts=[CARD])])]
-            )
-        ],
-    ],
-    ids=["thinking", "citation"],
+    [thinking, pytest.param(citation, marks=pytest.mark.since("pydantic-ai-slim", "2.61", "citations"))],
 )
 def test_thinking_and_citations_are_scanned_and_dropped_if_they_would_change(govern, parts):
-    response = ModelResponse(parts)
+    response = ModelResponse(parts())
     agent = Agent(FunctionModel(lambda *_: replace(response)), capabilities=[Governance()])
     govern(no_cards("post"))
     denial(agent.run_sync, "Hi")

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 import pytest
-from mcp.server import MCPServer
 
 from tests.integrations.frameworks.common import DENIED, MANAGER, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.script import Script, call
+from tests.support.mcp import MCPServer
 from tests.support.web import served
 
 
@@ -44,6 +44,7 @@ async def connected(framework, url):
 
 
 @pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai", "agent_framework", "adk"])
+@pytest.mark.since("langchain", "1.4", "langchain.mcp", case="langchain")
 def test_remote_tools_are_denied_held_and_altered(
     framework, agent, govern, decisions, alice, refund, lookup, ran
 ):

@@ -115,6 +115,7 @@ def test_langchain_chunks_add_up_to_the_message(govern, refund, files):
 
 
 @pytest.mark.filterwarnings("ignore:.*v3")
+@pytest.mark.since("langchain", "1.3", "version 3 of astream_events")
 def test_langchain_protocol_streams_get_the_whole_message(govern):
     govern(no_cards("post"), SENTENCE)
     agent = driver_class("langchain")(Script(answer=ANSWER)).agent
