@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from parapet.authoring.app import App, Module, import_app
 from parapet.authoring.scenario import Approval, Scenario
+from parapet.authoring.signatures import ToolSignature
 from parapet.decision import Decision
 from parapet.errors import ParapetError, Refusal
 from parapet.gate.block import Block
@@ -205,7 +206,9 @@ class Rehearsal:
                 yield f'unknown {what} "{name}"' + (f" ({hint})" if hint else "")
         # Approvals do not read arguments, and a result's case need give only those that its policies read.
         if scenario.has("tool") and not (scenario.approve or scenario.reveal or scenario.has("result")):
-            for name in (name for name in self._required(scenario.tool) if name not in scenario.args):
+            tool = self.resource("Tool", scenario.tool)
+            required = ToolSignature(tool, self._app.guards.get(tool)).required
+            for name in (name for name in required if name not in scenario.args):
                 yield f'missing argument "{name}", which {scenario.tool} requires'
 
     def _named_by_app(self, scenario: Scenario) -> Iterator[tuple[str, Collection[str], Collection[str]]]:
@@ -225,16 +228,6 @@ class Rehearsal:
             yield kind.lower(), [scenario.resource], {*known[kind], kind.lower()}
         yield "history label", scenario.history.labels, known["Label"]
         yield "called tool", scenario.history.called, known["Tool"]
-
-    def _required(self, tool: str) -> list[str]:
-        guard = self._app.guards.get(resource := self.resource("Tool", tool))
-        return [
-            name
-            for name, each in (guard.binder.signature.parameters.items() if guard else ())
-            if name in resource.parameters
-            and each.default is each.empty
-            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ]
 
 
 def _approval(keeper: Gatekeeper, approval: Approval, held: Resource, by: Principal) -> Call:

@@ -92,6 +92,18 @@ class ToolSignature:
         self._shapes: dict[Path, list[ValueShape]] = {}
         self._found: dict[Path, Possible] = {}
 
+    @property
+    def required(self) -> list[str]:
+        """The arguments that every call must give."""
+        parameters = self._guard.binder.signature.parameters if self._guard else {}
+        return [
+            name
+            for name, each in parameters.items()
+            if name in self._resource.parameters
+            and each.default is each.empty
+            and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
+
     def find(self, path: Path) -> Possible:
         """`path` starts with `context.args`."""
         if path not in self._found:

@@ -93,10 +93,10 @@ def _counterexample(never: Never, gate: Rehearsal) -> Counterexample | None:
             try:
                 case = case_of(example, site, app)
                 verdict, probed = rehearse(gate, case).verdict, rehearse(probe, case).verdict
-                if (
-                    verdict.effect in ("allow", "allow" if never.unless_approved else "review")
-                    and claim in probed.rules
-                ):
+                gets_through = (
+                    verdict.effect == "allow" if never.unless_approved else verdict.effect != "deny"
+                )
+                if gets_through and claim in probed.rules:
                     return Counterexample(case, verdict)
                 doubt = Unmodelled(UNCONFIRMED)
             except Unmodelled as why:

@@ -201,11 +201,11 @@ def case_of(found: ExampleReader, site: Site, app: App | None) -> dict[str, Any]
         raise Unmodelled("its example cannot be written as a test case") from None
     if app and (guard := app.guards.get(site.resource)) and site.gate.action == "tool_call":
         args, signature = case.setdefault("args", {}), ToolSignature(site.resource, guard)
-        for name, each in guard.binder.signature.parameters.items():
+        for name in guard.binder.signature.parameters:
             if name in site.resource.parameters and name not in args:
                 if found.reads(path := ("context", "args", name)):
                     args[name] = None
-                elif each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                elif name in signature.required:
                     kinds = signature.find(path).kinds
                     args[name] = next((_FILLERS[kind] for kind in _FILLERS if kind in kinds), "example")
     return case
