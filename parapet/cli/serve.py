@@ -19,7 +19,7 @@ from parapet.control.keys import load_public
 from parapet.errors import ParapetError
 from parapet.http import check_url, is_loopback
 from parapet.lazy import require_extra
-from parapet.server.agents import DEFAULT_RATE
+from parapet.server.rate_limit import DEFAULT_RATE
 
 if TYPE_CHECKING:
     from parapet.server.console.company_sign_in import CompanySignIn

@@ -13,10 +13,11 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from parapet.control import signing
-from parapet.server.agents import REQUEST_COST, UNSIGNED, Agent, RateLimit
+from parapet.server.agents import UNSIGNED, Agent
 from parapet.server.errors import Rejected, TooLarge, Unauthenticated
 from parapet.server.operators import Operator
 from parapet.server.plane import ControlPlane
+from parapet.server.rate_limit import REQUEST_COST, RateLimit
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -1,9 +1,7 @@
-"""Enrolled agents: checking that a request comes from one, and how fast each may send."""
+"""Enrolled agents, and checking that a request comes from one."""
 
 from __future__ import annotations
 
-import threading
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +12,7 @@ from parapet.control import signing
 from parapet.control.bundle import DEFAULT_AUDIENCE, check_name
 from parapet.control.keys import key_id
 from parapet.errors import StoreError
-from parapet.server.errors import Conflict, NotFound, TooFast, Unauthenticated
+from parapet.server.errors import Conflict, NotFound, Unauthenticated
 from parapet.server.stores import Stores, insert
 from parapet.server.tables import agents, nonces
 from parapet.store import clock
@@ -23,9 +21,6 @@ from parapet.store.database import Transaction
 # A signature is good for twice the skew. The rest allows for replicas whose clocks differ.
 _NONCE_LIFETIME = clock.ticks(3 * signing.CLOCK_SKEW)
 UNSIGNED = "the request is not signed by an enrolled agent within the last five minutes"
-DEFAULT_RATE = 20_000
-REQUEST_COST = 10
-_BURST_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,23 +112,3 @@ class Agents:
 
 def _agent(row: Any) -> Agent:
     return Agent(row.name, row.key_id, row.audience, row.tenant, row.answers, row.revoked)
-
-
-class RateLimit:
-    """A token bucket for each agent, on this replica. A decision costs 1, and a request `REQUEST_COST`."""
-
-    def __init__(self, per_second: float) -> None:
-        self._rate = per_second
-        self._paid_until: dict[str, float] = {}
-        self._lock = threading.Lock()
-
-    def admit(self, agent: str) -> None:
-        """Raise `TooFast` while the agent is in debt, so that even the largest batch passes in the end."""
-        with self._lock:
-            if self._paid_until.get(agent, 0) - time.monotonic() > _BURST_SECONDS:
-                raise TooFast("this agent is over its rate limit")
-
-    def charge(self, agent: str, cost: int) -> None:
-        with self._lock:
-            start = max(self._paid_until.get(agent, 0), time.monotonic())
-            self._paid_until[agent] = start + cost / self._rate

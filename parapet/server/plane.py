@@ -7,12 +7,13 @@ from datetime import timedelta
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from parapet.server.agents import DEFAULT_RATE, Agents, RateLimit
+from parapet.server.agents import Agents
 from parapet.server.bundles import Bundles, Editions
 from parapet.server.decisions import Decisions
 from parapet.server.fleet import Fleet
 from parapet.server.ingest import Ingest
 from parapet.server.operators import Operators
+from parapet.server.rate_limit import DEFAULT_RATE, RateLimit
 from parapet.server.reviews import Inbox
 from parapet.server.stores import DEFAULT_URL, Stores
 from parapet.server.webhooks import Deliveries, Webhook
