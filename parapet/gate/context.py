@@ -20,11 +20,12 @@ from parapet.policy.load import Backends, Policies
 from parapet.policy.rule import kinds_altered
 from parapet.policy.vocabulary import ANSWER, MODEL, RESULT, SCANNER_KEYS, SCORER_KEYS, TEXT_KEYS
 from parapet.principal import Principal
-from parapet.scanners import is_bare_mark
+from parapet.scanners import MAX_CHARS, Scanners, is_bare_mark
 from parapet.scorers import Grounding
 from parapet.values.alter import Alter, Redact
 from parapet.values.masks import Mask, Masks
 from parapet.values.objects import BYTES, COLLECTIONS, fields_of
+from parapet.values.pages import HistoryPage, Paged
 from parapet.values.streams import Held, Replay
 from parapet.values.text import Text, as_json, read_text
 from parapet.values.tree import MAX_DEPTH, MAX_PARTS, Tree, Use
@@ -72,15 +73,14 @@ class Gatherer:
         if "sources" in keys:
             context["sources"] = state.audit["sources"] = _count_sources(self.conversation(state))
         if keys & READS_TEXT:
-            text = self._text(state)
-            chars = text.chars if text.prose is None else len(text.prose)
-            found: dict[str, Any] = {
-                key: value for key, value in (("chars", chars), ("media", text.media)) if key in keys
-            }
-            found |= self._scan(text, policies, keys & SCANNER_KEYS)
-            context |= found
-            state.audit |= found
-            self._score(state, policies, keys)
+            text, scanned = self._text(state), keys & SCANNER_KEYS
+            found = self._findings(text, policies, scanned)
+            if isinstance(text, Paged):
+                self._add_pages(found, text, policies, scanned)
+            for key in keys & TEXT_KEYS:
+                context[key] = state.audit[key] = found[key]
+            if not keys.isdisjoint(SCORER_KEYS):
+                self._score(state, policies, keys)
 
     def is_slow(self, state: CallState, policies: Policies, keys: frozenset[str]) -> bool:
         """Whether gathering `keys` must leave the event loop."""
@@ -214,37 +214,42 @@ class Gatherer:
         return text
 
     def _read(self, state: CallState, *, is_small: bool = False) -> Text:
-        is_output = state.call.gate in (RESULT, ANSWER)
-        use = Use.ALL if is_output else Use.GENERATED if state.call.gate is MODEL else Use.VALIDATED
-        state.text = text = read_text(
-            state.payload,
-            use if state.can_alter else Use.NONE,
-            is_output=is_output,
-            is_answer=state.call.gate is ANSWER,
-            is_small=is_small,
-        )
-        state.payload = text.tree.value
+        is_output = (gate := state.call.gate) in (RESULT, ANSWER)
+        use = Use.ALL if is_output else Use.GENERATED if gate is MODEL else Use.VALIDATED
+        use = use if state.can_alter else Use.NONE
+        if gate is MODEL and not is_small and _may_page(state.policies):
+            text: Text = Paged(Tree(state.payload, use))
+        else:
+            text = read_text(
+                state.payload, use, is_output=is_output, is_answer=gate is ANSWER, is_small=is_small
+            )
+        state.text, state.payload = text, text.tree.value
         return text
 
-    def _scan(self, text: Text, policies: Policies, keys: frozenset[str]) -> Mapping[str, Any]:
-        def scan() -> Mapping[str, Any]:
-            # A field's name tells what its value is, but would hide the start of a sentence or pattern.
-            by_label = keys & _BY_LABEL if text.labelled else keys
-            groups = ((by_label, text.with_labels), (keys - by_label, text.bare))
-            return {
-                key: kinds
-                for some, texts in groups
-                if some
-                for key, kinds in scanners.summarise(texts(), some).items()
-            }
-
+    def _findings(self, text: Text, policies: Policies, keys: frozenset[str]) -> dict[str, Any]:
+        """The values of `chars`, `media` and the scanners' `keys`."""
+        found = {"chars": text.chars if text.prose is None else len(text.prose), "media": text.media}
         if not keys:
-            return {}
-        scanners = policies.scanners
+            return found
         if not keys <= self._warm:
             self.warm(policies, keys)
-        found = self.scanning(policies, keys, scan)
-        return {key: kinds if isinstance(kinds, bool) else sorted(kinds) for key, kinds in found.items()}
+        return found | self.scanning(policies, keys, lambda: _scanned(text, policies.scanners, keys))
+
+    def _add_pages(
+        self, found: dict[str, Any], text: Paged, policies: Policies, keys: frozenset[str]
+    ) -> None:
+        def scan(page: HistoryPage) -> list[tuple[str, Any]]:
+            findings = self._findings(guarded("reading the payload", page.read), policies, keys)
+            return [(key, value) for key, value in findings.items() if value]
+
+        for page in text.pages:
+            for key, value in policies.scanners.remembered(page.written, keys, functools.partial(scan, page)):
+                if key == "chars":
+                    found[key] += value
+                else:
+                    found[key] = value is True or sorted({*found[key], *value})
+            if found["chars"] > MAX_CHARS:
+                raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
 
     def _score(self, state: CallState, policies: Policies, keys: frozenset[str]) -> None:
         if "groundedness" in keys:
@@ -279,6 +284,22 @@ class Gatherer:
         elif not is_long:
             return guarded(what, work)
         return workers.checks.within(self.seconds, what, lambda: guarded(what, work), grace=grace)
+
+
+def _may_page(policies: Policies | None) -> bool:
+    """A user's scanner is asked each time, and a block learns its masks from all of a history."""
+    return policies is not None and policies.scanners.are_built_in and not policies.masks
+
+
+def _scanned(text: Text, scanners: Scanners, keys: frozenset[str]) -> dict[str, Any]:
+    # A field's name tells what its value is, but would hide the start of a sentence or pattern.
+    by_label = keys & _BY_LABEL if text.labelled else keys
+    found: dict[str, Any] = scanners.summarise(text.with_labels(), by_label) if by_label else {}
+    if by_label != keys:
+        found |= scanners.summarise(text.bare(), keys - by_label)
+    for key in keys - {"injection"}:
+        found[key] = sorted(found[key])
+    return found
 
 
 def _altered(alter: Alter, payload: Any, tree: Tree, is_answer: bool) -> Any:

@@ -6,8 +6,8 @@ import functools
 import importlib
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from parapet.errors import Refusal
 from parapet.lazy import load_once
@@ -21,6 +21,8 @@ from parapet.scanners.patterns import Patterns
 from parapet.scanners.plugin import Plugin
 from parapet.scanners.rule import ScanRule, Span
 from parapet.scanners.text import character_spans, encode, normalise, original_spans
+
+T = TypeVar("T")
 
 #: The most characters in one payload. A longer one is refused, never cut short.
 MAX_CHARS = 32 * 2**20
@@ -83,6 +85,7 @@ class Scanners:
         self._patterns = Patterns(patterns) if patterns else None
         self._plugins = [Plugin(scanner) for scanner in extra]
         self._memory: Memory[tuple[_Kind, ...]] = Memory(_REMEMBERED_BLOCKS)
+        self._summaries: Memory[Any] = Memory(_REMEMBERED_BLOCKS)
         self._clean_flags: Memory[bytes] = Memory(_REMEMBERED_BLOCKS)
         self._findings: Memory[list[Finding]] = Memory(_REMEMBERED_BLOCKS)
         self._passes: tuple[frozenset[str], ...] = (_SHAPES, _PHRASES)
@@ -188,24 +191,35 @@ class Scanners:
         patterns = self._patterns if "patterns" in keys else None
         return bool(patterns and any(map(patterns.may_go_on, {data, self._bytes(text)})))
 
+    @property
+    def are_built_in(self) -> bool:
+        """Whether no user's scanner or model is among them. Those may not answer the same twice."""
+        return not self._plugins
+
+    def remembered(self, data: bytes, question: Hashable, scan: Callable[[], T]) -> T:
+        """What `scan` answers to `question` about `data`. That must hold no content."""
+        if (found := self._summaries.recall(key := (question, digest(data)))) is None:
+            self._summaries.keep(key, found := scan())
+        return cast("T", found)
+
     def known_clean(self, texts: Sequence[str], kinds: frozenset[str] | None = None) -> set[str]:
         """Those of `texts`, short of the last block, that hold nothing to redact. Blocks are remembered."""
         clean: set[str] = set()
-        keys = self._keys_for(kinds)
-        if self._plugins_for(keys):  # A user's scanner may not answer the same twice.
+        if self._plugins_for(self._keys_for(kinds)):  # A user's scanner may not answer the same twice.
             return clean
-
-        def is_clean(*texts: str) -> bool:
-            found = {kind for _, kind in self._kinds_in(texts, keys)}
-            return not (found if kinds is None else found & kinds)
-
         for block in _blocks(texts)[:-1]:
             key = (kinds, digest(joined(block)))
             if (flags := self._clean_flags.recall(key)) is None:
-                flags = b"\1" * len(block) if is_clean(*block) else bytes(map(is_clean, block))
+                are_clean = self.are_clean(block, kinds)
+                flags = bytes([are_clean or self.are_clean([text], kinds) for text in block])
                 self._clean_flags.keep(key, flags)
             clean.update(itertools.compress(block, flags))
         return clean
+
+    def are_clean(self, texts: Sequence[str], kinds: frozenset[str] | None) -> bool:
+        """Whether the rules and patterns find nothing to redact."""
+        found = {kind for _, kind in self._kinds_in(texts, self._keys_for(kinds))}
+        return not (found if kinds is None else found & kinds)
 
     def _keys_for(self, kinds: frozenset[str] | None) -> frozenset[str]:
         if kinds is None:

@@ -21,6 +21,7 @@ from parapet.scanners.engine import joined as as_one
 from parapet.scanners.redaction import Mark, redacted
 from parapet.scanners.text import normalise
 from parapet.values import blocks, messages, signed, streams
+from parapet.values.pages import HistoryPage, Paged
 from parapet.values.text import (
     MESSAGE,
     PLAIN,
@@ -172,18 +173,34 @@ class Redact(Alter):
         self._text, self._history = text, text if recurs else None
         self._clean: set[str] = set()
         self._clean_fields: set[tuple[str, str]] = set()
+        self._left_alone: set[int] = set()
         self._met_card = False
 
     def apply(self, tree: Tree, *, is_answer: bool) -> Any:
+        if isinstance(paged := self._text, Paged):
+            self._text = paged.with_pages([page for page in paged.pages if not self._leaves_alone(page)])
         if text := self._text:
             # Apart, since a new turn adds to the end of each.
             for texts in (list(text.pieces), lines := text.under_labels()):
                 self._clean |= self._scanners.known_clean(texts, self._kinds)
-            self._met_card |= any(map(operator.contains, self._clean, repeat(_CARD_MARK)))
+            self._met_card |= _has_card_mark(self._clean)
             # A pattern is also tried without the label, and a data URI is read apart.
             if not (self._scanners.kinds("patterns") or text.media):
                 self._clean_fields = set(compress(text.labelled, map(self._clean.__contains__, lines)))
         return super().apply(tree, is_answer=is_answer)
+
+    def _leaves_alone(self, page: HistoryPage) -> bool:
+        """Whether nothing in it is redacted, or bears on what is. If so, the walk passes over it."""
+
+        def is_quiet() -> bool:
+            texts = (text := page.read()).with_labels()
+            if text.media or not _LOGPROBS.isdisjoint(text.pieces) or _CardCodes(self._write).may_be_in(text):
+                return False
+            return not _has_card_mark(texts) and self._scanners.are_clean(texts + text.bare(), self._kinds)
+
+        if is_left := self._scanners.remembered(page.written, ("redact", self._kinds), is_quiet):
+            self._left_alone.update(map(id, page.messages))
+        return is_left
 
     def edit(self, root: Any, is_answer: bool) -> Any:
         changed = super().edit(root, is_answer)
@@ -215,6 +232,8 @@ class Redact(Alter):
     def sift(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
         clean = self._clean
         for position, item in enumerate(items):
+            if id(item) in self._left_alone and type(item) is dict and self.is_message(item):
+                continue
             is_said = type(item) is dict and len(item) == 2 and "role" in item and "content" in item
             if not (is_said and clean and not self.skim(item, MESSAGE)):
                 yield position, item
@@ -319,6 +338,10 @@ def without_logprobs(node: Any) -> Any:
         if (found := node.get(name)) and not isinstance(found, int):
             node = edited(node, {**node, name: [] if isinstance(found, list) else None})
     return node
+
+
+def _has_card_mark(texts: Iterable[str]) -> bool:
+    return any(map(operator.contains, texts, repeat(_CARD_MARK)))
 
 
 def _puts_back(other: str, text: str, changed: str) -> bool:

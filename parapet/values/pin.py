@@ -6,15 +6,16 @@ import copy
 import enum
 import operator
 from collections import deque
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from parapet.errors import ignoring_faults
+from parapet.errors import pass_on
 from parapet.values import objects
 from parapet.values.reads import attributes_read
 from parapet.values.tree import MAX_DEPTH, SCALARS
 
 _FIXED = SCALARS | {bytes}
+_LISTED = (list, set, deque)
 
 
 class Pin:
@@ -71,9 +72,22 @@ class Pin:
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = value
-            with ignoring_faults():
-                self._copy(value, depth + 1)
+            try:
+                if type(value) is dict or type(value) is list:
+                    self._copy_members(value, type(value), depth + 1)
+                else:
+                    self._copy(value, depth + 1)
+            except Exception as error:  # noqa: BLE001 - what cannot be copied is shared
+                pass_on(error)
         return self._copies[id(value)]
+
+    def _copy_members(self, value: Any, shallow_copy: Callable[[Any], Any], depth: int) -> None:
+        self._members.append((value, members := _members(value)))
+        twin = self._keep(value, shallow_copy(value))
+        if not (_FIXED.issuperset(map(type, members)) or isinstance(value, set)):
+            for place, each in list(value.items() if isinstance(value, dict) else enumerate(value)):
+                if type(each) not in _FIXED:
+                    twin[place] = self._pinned(each, depth)
 
     def _copy(self, value: Any, depth: int) -> None:
         if isinstance(value, tuple):
@@ -83,12 +97,7 @@ class Pin:
         elif isinstance(value, bytearray) or (objects.is_array(value) and value.shape):
             self._buffers.append((value, self._keep(value, value.copy())))
         elif isinstance(value, dict | list | set | deque):
-            self._members.append((value, _members(value)))
-            twin = self._keep(value, copy.copy(value))
-            if not isinstance(value, set):
-                for place, each in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                    if type(each) not in _FIXED:
-                        twin[place] = self._pinned(each, depth)
+            self._copy_members(value, copy.copy, depth)
         elif (
             isinstance(value, enum.Enum) or objects.is_wordless(value) or objects.spelling(value) is not None
         ):
@@ -113,10 +122,11 @@ class Pin:
 
 
 def _members(value: Any) -> list[Any]:
-    if isinstance(value, list | set | deque):
-        return list(value)
-    fields: Mapping[Any, Any] = value if isinstance(value, dict) else objects.state(value)
-    return [*fields, *fields.values()]
+    if not isinstance(value, dict):
+        if isinstance(value, _LISTED):
+            return list(value)
+        value = objects.state(value)
+    return [*value, *value.values()]
 
 
 def _is_same(one: Any, other: Any) -> bool:
