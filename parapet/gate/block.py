@@ -104,6 +104,11 @@ class Block:
         inside.conversation, inside.feedback = Conversation(self.conversation, in_tool=True), Feedback(None)
         return inside
 
+    def delegated(self, to: Principal, opener: object = None) -> Block:
+        block = self.inside_tool()
+        block.outer, block.opener, block.via = self, opener, (*self.via, to)
+        return block
+
 
 class Session:
     """An open `governance()` block."""
@@ -213,9 +218,7 @@ class delegate(governance):
     def _open(self, outer: Block | None) -> Block:
         if outer is None:
             raise ParapetError("delegate() acts for someone: open it inside a governance() block")
-        block = outer.inside_tool()
-        block.outer, block.opener, block.via = outer, self, (*outer.via, self._principal)
-        return block
+        return outer.delegated(self._principal, self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +235,8 @@ class HeldCall:
     """The exact arguments of a tool or model call, by name."""
     content: Any = field(repr=False)
     """The prompt or answer before any transform. For a tool, its arguments."""
+    via: tuple[Principal, ...] = ()
+    """The delegates who made the call. `repeat` makes it as them again, so that their limits hold."""
     held_in: HeldIn = field(default_factory=HeldIn, repr=False, compare=False)
 
     def repeat(self, function: Callable[..., T], /, **hidden: Any) -> T:
@@ -247,12 +252,16 @@ class HeldCall:
             elif name in given:
                 bound.arguments[name] = given.pop(name)
         bound.apply_defaults()
-        here, there, who = current.get(), self.held_in.block, self.principal
-        if not (here and there and (here.principal.tenant, here.principal.id) == (who.tenant, who.id)):
-            return function(*bound.args, **bound.kwargs, **given)
-        around = Block(here.principal, here)
-        around.held_in = there
-        return Session(around).bind(function)(*bound.args, **bound.kwargs, **given)
+        here, there = current.get(), self.held_in.block
+        if here and (there or self.via):
+            around = Block(here.principal, here)
+            if here.principal.uid == self.principal.uid:
+                around.held_in = there
+            present = {each.uid for each in here.via}
+            for absent in (each for each in self.via if each.uid not in present):
+                around = around.delegated(absent)
+            function = Session(around).bind(function)
+        return function(*bound.args, **bound.kwargs, **given)
 
 
 class Feedback:

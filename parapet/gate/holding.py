@@ -83,8 +83,8 @@ class Holder:
         if review.status == "pending" and state.call.block:
             content = _snapshot(self._content(state))
             args = content if state.call.gate.stage == "pre" and isinstance(content, Mapping) else {}
-            subject = review.subject
-            held = HeldCall(review.id, principal, subject.kind, subject.name, review.held_by, args, content)
+            kind, name, via = review.subject.kind, review.subject.name, state.call.block.via
+            held = HeldCall(review.id, principal, kind, name, review.held_by, args, content, via)
             state.call.block.held.setdefault(review.id, held)
 
     def _content(self, state: CallState) -> Any:

@@ -123,6 +123,24 @@ def test_a_delegate_cannot_spend_its_principals_approval_or_escape_a_rejection(r
         assert CARD in deploy(60)
 
 
+@pytest.mark.parametrize("still_inside", [False, True])
+def test_a_held_call_is_repeated_as_the_delegate_who_made_it(govern, still_inside):
+    reviews = govern(
+        PERMIT + 'permit (principal == User::"maria", action == Action::"approve", resource);'
+        f'@action("review") forbid ({FOR_BOTS});'
+        f'@stage("result") @action("alter") @alter_with("redact") permit ({FOR_BOTS});'
+    ).reviews
+    with governance("alice") as session, delegate(BOT):
+        review_id = held_id()
+    (held,) = session.held
+    with governance("alice"), delegate(BOT) if still_inside else contextlib.nullcontext():
+        with pytest.raises(GovernanceReviewRequired) as again:
+            held.repeat(deploy)
+        assert again.value.review_id == review_id
+        reviews.approve(review_id, by="maria")
+        assert CARD not in held.repeat(deploy)
+
+
 def test_a_delegates_prompt_vouches_for_nothing(govern):
     governor = govern(forbid_tool('!context.origins.to.contains("user")', "deploy"))
     with governance("alice"):
