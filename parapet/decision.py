@@ -26,6 +26,7 @@ AUDIT_CONTEXT: Mapping[str, type] = {
     "interrupted": bool,
     "shadow": dict,
     "kind": str,
+    "definition": str,
     "review_id": str,
     "review_step": str,
     "approved_by": str,

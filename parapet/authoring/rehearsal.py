@@ -26,7 +26,7 @@ from parapet.policy.decide import Verdict
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import Files, read_folder
 from parapet.policy.load.names import known_names
-from parapet.policy.vocabulary import FINDING_KEYS, RESULT, Resource, suggest
+from parapet.policy.vocabulary import FINDING_KEYS, RESULT, Resource, labels_by_name, suggest
 from parapet.principal import Principal
 from parapet.scanners import Finding, Scanner
 from parapet.scorers import Scorers
@@ -126,7 +126,7 @@ class Rehearsal:
         """As the application declares it, if it does so once."""
         declared = self._declared.get((kind, name), [])
         if len(declared) != 1:
-            return Resource(kind, name, frozenset(labels))
+            return Resource(kind, name, frozenset(labels).union(labels_by_name(name)))
         return declared[0]._replace(labels=declared[0].labels.union(labels))
 
     def _call(self, scenario: Scenario) -> Call:
@@ -214,7 +214,7 @@ class Rehearsal:
     def _named_by_app(self, scenario: Scenario) -> Iterator[tuple[str, Collection[str], Collection[str]]]:
         if (known := self._known) is None:
             return
-        if scenario.has("tool"):
+        if scenario.has("tool") and not labels_by_name(scenario.tool):
             yield "tool", [scenario.tool], known["Tool"]
             yield "label", scenario.labels, known["Label"]
             if declared := self._declared.get(("Tool", scenario.tool)):

@@ -21,6 +21,7 @@ COMMANDS = {
     "report": "count the decisions in an audit log",
     "reviews": "list, show, approve or reject held calls",
     "scan": "highlight personal data, secrets and injection in a file",
+    "pin": "pin the definitions of an MCP server's tools",
     "calibrate": "choose a groundedness threshold from labelled answers",
     "keygen": "make a key pair, for signing bundles or for an agent",
     "bundle": "sign, verify or publish a policy folder",

@@ -23,6 +23,7 @@ from parapet.principal import Principal
 from parapet.scanners import MAX_CHARS, Scanners, is_bare_mark
 from parapet.scorers import Grounding
 from parapet.values.alter import Alter, Redact
+from parapet.values.definitions import keep_structure, tools_in
 from parapet.values.masks import Mask, Masks
 from parapet.values.objects import BYTES, COLLECTIONS, fields_of
 from parapet.values.pages import HistoryPage, Paged
@@ -128,6 +129,9 @@ class Gatherer:
                     alter = Redact(policies.scanners, read, kinds.get(name), recurs=recurs)
             apply = functools.partial(_altered, alter, payload, text.tree, state.call.gate is ANSWER)
             payload = self._check(f'the transform "{name}"', slow, apply)
+        if payload is not state.payload and state.call.gate is MODEL:
+            for (name, before), (_, after) in zip(tools_in(state.payload), tools_in(payload), strict=False):
+                keep_structure(name, before, after)
         if payload is not state.payload and not state.can_alter:
             raise Refusal("a policy alters this text, and only a decorator can hand the altered text back")
         state.payload = payload

@@ -15,6 +15,7 @@ from parapet.gate.block import Block, process
 from parapet.gate.call import Call, CallState
 from parapet.gate.context import READS_TEXT, Gatherer, refuse_bare_marks
 from parapet.gate.conversation import Entry, is_flat
+from parapet.gate.definitions import name_definition
 from parapet.gate.holding import REJECTED
 from parapet.gate.ledger import Ledger, Settlement, amount_of, is_recorded
 from parapet.gate.outcome import decision_of, event_of, exception_of, feedback_on, messages_of
@@ -164,6 +165,8 @@ class Gatekeeper:
                 _note_judged(state, verdict, self._witness)
         if call.gate is ANSWER and verdict.effect == "deny":
             state.feedback = feedback_on(state, verdict, self.gatherer)
+        elif call.gate is MODEL and verdict.effect != "allow":
+            name_definition(state, verdict, self.gatherer)
         return verdict
 
     def _settle(

@@ -102,6 +102,8 @@ def exception_of(state: CallState, verdict: Verdict) -> GovernanceDenied:
         if isinstance(state.plan, Chain):
             who = "each of " + ", ".join(party.uid for party, _ in state.plan.links)
         notes.append(f'no permit lets {who} do "{call.gate.action}" on {state.plan.target.uid}')
+    if name := state.audit.get("definition"):
+        notes.append(f"a scanner flags the definition of {show_uid(('Tool', name))}")
     if notes:
         error.__notes__ = notes
     return error

@@ -16,7 +16,7 @@ from google.genai import types
 
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.spending import Meter
-from parapet.integrations import _answers, _prompts
+from parapet.integrations import _answers, _offers, _prompts
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early
 from parapet.integrations._versions import is_before
@@ -42,6 +42,8 @@ else:
     _VALUE = f"\n{_fencing.QUOTED_CONTENT_BEGIN}\n(?P<value>.*)\n{_fencing.QUOTED_CONTENT_END}"
 
 _STRUCTURED_ANSWER = "set_model_response"
+_RESOURCE = re.compile(r"Resource .* is:", re.DOTALL)
+"""The ADK shows an MCP resource as a user's message that starts so."""
 _RELAYED = re.compile(
     r"\[\w+\] (?:called tool `(?P<called>[^`\n]+)` with parameters"
     r"|`(?P<tool>[^`\n]+)` tool returned result):" + _VALUE,
@@ -158,12 +160,15 @@ async def _gate_prompt(request: LlmRequest, meter: Meter) -> None:
 class _AdkPrompt(Prompt):
     def parts(self) -> Iterator[Part]:
         instructions, *contents = restore([*self])
-        yield from (Part(Author.INSTRUCTIONS, text) for text in _texts(instructions))
+        yield from (Part(Author.INSTRUCTIONS, _offers.own_words(text)) for text in _texts(instructions))
         waiting: list[types.FunctionCall] = []
         for content in contents:
             parts, author = content.parts or [], Author.USER if content.role == "user" else Author.MODEL
             if parts and parts[0].text == _PREAMBLE:
                 parts, author = [_as_relayed(part) for part in parts[1:]], Author.MODEL
+            elif author is Author.USER and len(parts) == 2 and _RESOURCE.fullmatch(parts[0].text or ""):
+                yield result_part("load_mcp_resource", None, parts[1].text or "")
+                continue
             if calls := [part.function_call for part in parts if part.function_call]:
                 waiting = [
                     *calls,
@@ -173,7 +178,10 @@ class _AdkPrompt(Prompt):
                 if part.function_response:
                     yield _result(part.function_response, waiting)
                 elif part.text and not part.thought:
-                    yield Part(author, part.text)
+                    text = (
+                        _offers.own_words(part.text) if part.text.endswith(">>>") else part.text
+                    )  # Instructions.
+                    yield Part(author, text)
 
 
 def _texts(instructions: Any) -> list[str]:

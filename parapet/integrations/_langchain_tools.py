@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph._internal._constants import CONFIG_KEY_RESUMING
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
 from parapet.errors import GovernanceDenied
+from parapet.gate.definitions import Definition
 from parapet.gate.signature import injected_parameters
-from parapet.integrations import CannotGovern, _denials, _tools
+from parapet.integrations import CannotGovern, _denials, _offers, _tools
 from parapet.integrations._langchain_prompts import shown
 from parapet.integrations._versions import needs
 
@@ -28,7 +31,49 @@ def refusal_of(request: ToolCallRequest) -> ToolMessage | None:
         return _error(request, "Error: there is no such tool.")
     if _tools.is_malformed(request.tool_call["args"]):
         return _error(request, _tools.deny_malformed(request.tool.name))
-    return None
+    tool = request.tool
+    reason = _offers.refusal(_definition(tool) if _is_remote(tool) else _offers.tool(tool.name, "", {}))
+    return _error(request, reason) if reason else None
+
+
+async def offered(tools: list[Any], **options: Any) -> list[Any]:
+    return await _offers.in_prompt(tools, _definition, _rewritten, **options)
+
+
+def _definition(tool: Any) -> Definition:
+    if isinstance(tool, dict):
+        return _offers.declared(tool)
+    return _offers.tool(
+        tool.name,
+        tool.description,
+        _schema_of(tool),
+        lambda: governed(tool)[1],
+        remote_name=tool.name if _is_remote(tool) else None,
+    )
+
+
+def _is_remote(tool: Any) -> bool:
+    """By who made its function: a server can leave a tool without metadata."""
+    module = getattr(getattr(tool, "coroutine", None), "__module__", None) or ""
+    return module.startswith(("langchain.mcp.", "langchain_mcp_adapters."))
+
+
+_schemas: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def _schema_of(tool: Any) -> dict[str, Any]:
+    """Without the parameters that LangChain fills in. It is slow to make, so it is kept."""
+    if isinstance(given := tool.args_schema, dict):
+        return given
+    if (model := given or type(tool)) not in _schemas:
+        _schemas[model] = convert_to_openai_tool(tool)["function"]["parameters"]
+    return _schemas[model]
+
+
+def _rewritten(tool: Any, body: Any) -> Any:
+    if isinstance(tool, dict):
+        return body
+    return tool.model_copy(update={"description": body["description"], "args_schema": body["inputSchema"]})
 
 
 def recall(request: ToolCallRequest) -> None:

@@ -13,12 +13,13 @@ from agents import tool as sdk
 from agents.tool_context import ToolContext
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import _denials, _tools
+from parapet.gate.definitions import Definition
+from parapet.integrations import _denials, _offers, _tools
 from parapet.integrations._versions import is_before, needs
 
 needs(FunctionTool, "__wrapped__", "_output_type_adapter", "on_invoke_tool", "needs_approval")
 needs(sdk, "_validate_function_tool_output", "_DEFAULT_FAILURE_HANDLED_ATTR")
-needs(sdk, "maybe_invoke_function_tool_failure_error_function")
+needs(sdk, "maybe_invoke_function_tool_failure_error_function", "get_function_tool_origin")
 if not is_before("openai-agents", "0.23.1"):
     needs(sdk._FailureHandlingFunctionToolInvoker, "prepare_arguments")
 
@@ -32,17 +33,51 @@ def governed(tool: FunctionTool) -> FunctionTool:
     return twin
 
 
+async def offered(tools: list[Any], **options: Any) -> list[Any]:
+    """`tools` are governed ones, and those that run at the provider."""
+
+    def read(tool: Any) -> Definition:
+        run = getattr(tool, "on_invoke_tool", None)
+        return run.definition if isinstance(run, ToolRun) else Definition(tool.name, {})
+
+    return await _offers.in_prompt(tools, read, _rewritten, **options)
+
+
+def _rewritten(tool: FunctionTool, body: Any) -> FunctionTool:
+    twin = object.__new__(type(tool))
+    vars(twin).update(vars(tool), description=body["description"], params_json_schema=body["inputSchema"])
+    return twin
+
+
+def _remote_name(tool: FunctionTool) -> str | None:
+    origin = sdk.get_function_tool_origin(tool)
+    if origin is None or origin.type != "mcp":
+        return None
+    binding = getattr(tool, "_mcp_tool_binding", None)  # Without it, a prefixed name matches no pin.
+    return str(binding[1]) if binding else tool.name
+
+
 class ToolRun:
     """Stands in for one tool's `on_invoke_tool`."""
 
     def __init__(self, tool: FunctionTool) -> None:
         self._tool, self._schema = tool, tool.params_json_schema
         self._function = getattr(tool, "__wrapped__", None)
+        self.definition = _offers.tool(
+            tool.name,
+            tool.description,
+            self._schema,
+            lambda: self._function and _tools.gated(self._function, tool.name),
+            remote_name=_remote_name(tool),
+            is_strict=tool.strict_json_schema,
+        )
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         tool = self._tool
         if _tools.is_malformed(arguments):
             return _refusal(context, _tools.deny_malformed(tool.name))
+        if reason := _offers.refusal(self.definition):
+            return _refusal(context, reason)
         try:
             if self._function is not None:
                 return await self._call(context, arguments)
@@ -76,7 +111,7 @@ class ToolRun:
 
     async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         text, own = json.dumps(arguments), self._tool.needs_approval
-        if _tools.is_malformed(arguments):
+        if _tools.is_malformed(arguments) or _offers.fault_of(self.definition):
             return False
         if await self._is_held(context, text, call_id):
             return True

@@ -24,7 +24,7 @@ from parapet.gate.prompts import Prompt
 from parapet.gate.signature import Args, Kwargs
 from parapet.gate.witness import note_history
 from parapet.integrations import CannotGovern
-from parapet.policy.vocabulary import CONVERSATION_KEYS
+from parapet.policy.vocabulary import CONVERSATION_KEYS, labels_by_name
 
 Function = Callable[..., Any]
 REMEMBERED_TOOLS = 2048
@@ -50,7 +50,11 @@ def _gated(
     function: Any, name: str, injected: frozenset[str], guard: Guard | None, is_inside: bool
 ) -> Function:
     if guard is None:
-        return Governed(Guard(function, "Tool", name=name, injected=injected, gates_errors=True))
+        return Governed(
+            Guard(
+                function, "Tool", name=name, labels=labels_by_name(name), injected=injected, gates_errors=True
+            )
+        )
     if is_inside:  # The function's own gate must not decide the call again.
         direct = guard_of(function.func if isinstance(function, functools.partial) else function)
         if direct and injected <= guard.hidden:
@@ -121,8 +125,12 @@ def _opaque(name: str, parameters: tuple[str, ...]) -> Function:
     async def tool(__run: Function, /, **arguments: Any) -> Any:
         return await __run(arguments)
 
-    injected = frozenset(["__run"])
-    return Governed(Guard(tool, "Tool", name=name, injected=injected, keywords=parameters, gates_errors=True))
+    options: dict[str, Any] = {
+        "labels": labels_by_name(name),
+        "injected": frozenset(["__run"]),
+        "keywords": parameters,
+    }
+    return Governed(Guard(tool, "Tool", name=name, gates_errors=True, **options))
 
 
 def recall(history: Callable[[], Prompt], arguments: object = None, *, is_resumed: bool) -> None:
@@ -165,6 +173,10 @@ def is_malformed(arguments: object) -> bool:
 
 def deny_malformed(name: str) -> str:
     """Audit the denial of a call with malformed arguments, and return its reason."""
-    refusal = Refusal("the tool's arguments are not a valid JSON object")
-    call = tool_call(name, None, raises=False).but(refusal=refusal)
+    return deny(name, "the tool's arguments are not a valid JSON object")
+
+
+def deny(name: str, cause: str) -> str:
+    """Audit the denial of a call that cannot be put to the policies, and return its reason."""
+    call = tool_call(name, None, raises=False).but(refusal=Refusal(cause))
     return keeper_for(call.block).enforce(call).verdict.reason

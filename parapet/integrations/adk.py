@@ -10,7 +10,7 @@ from typing import Any
 
 from parapet.errors import GovernanceDenied
 from parapet.gate.block import Reentry, carried, current
-from parapet.integrations import CannotGovern, _denials, _prompts, _tools
+from parapet.integrations import CannotGovern, _denials, _offers, _prompts, _tools
 from parapet.integrations._versions import importing, needs
 from parapet.principal import names
 
@@ -26,10 +26,12 @@ with importing("adk", "google", "google.adk", needed_by=__name__):
     from google.adk.tools.set_model_response_tool import SetModelResponseTool
     from google.genai import types
 
+    from parapet.integrations import _adk_offers
     from parapet.integrations._adk_history import DeferredHistory
     from parapet.integrations._adk_model import ModelCall, said_in
 
     needs(BasePlugin, "before_model_callback", "after_model_callback", "before_tool_callback")
+    needs(BasePlugin, "before_agent_callback")
     needs(ReadonlyContext, "_invocation_context")
     needs(FunctionTool, "_ignore_params", "_get_declaration", "func", "run_async")
     needs(AgentTool, "include_plugins")
@@ -46,12 +48,17 @@ class GovernedRunner(Runner):
 
     `ungated` names what may run although no gate sees it: a built-in tool such as `google_search`,
     `code_executor`, or an `AgentTool` that leaves plugins out.
+    With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """
 
-    def __init__(self, *, ungated: str | Iterable[str] = (), **options: Any) -> None:
+    def __init__(
+        self, *, ungated: str | Iterable[str] = (), hide_denied_tools: bool = False, **options: Any
+    ) -> None:
         super().__init__(**options)
         # First, since a plugin that returns a value keeps the later ones from being called.
-        self.plugin_manager.plugins.insert(0, _Plugin(frozenset(names(ungated, "ungated"))))
+        self.plugin_manager.plugins.insert(
+            0, _Plugin(frozenset(names(ungated, "ungated")), hide_denied_tools)
+        )
         for module in _ERROR_LOGGERS:
             logging.getLogger(f"google_adk.google.adk.{module}").addFilter(_is_no_denial)
 
@@ -106,9 +113,12 @@ class _Plugin(BasePlugin):
     So this puts the gates after those, on the agent and the tool. They do nothing under another runner.
     """
 
-    def __init__(self, ungated: frozenset[str]) -> None:
+    def __init__(self, ungated: frozenset[str], hides: bool) -> None:
         super().__init__(_PLUGIN)
-        self.ungated = ungated
+        self.ungated, self.hides = ungated, hides
+
+    async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
+        _adk_offers.gate_resources(agent, lambda context: _plugin_of(context) is not None)
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: LlmRequest) -> None:
         agent: LlmAgent = callback_context._invocation_context.agent
@@ -147,6 +157,7 @@ async def _prompt(callback_context: Any, llm_request: LlmRequest) -> None:
         return
     invocation, history = callback_context._invocation_context, _history_of(callback_context)
     _prompts.refuse_hosted(_out_of_reach(invocation.agent, llm_request), plugin.ungated)
+    await _adk_offers.offer(llm_request, _gated_function, hides=plugin.hides)
     try:
         await invocation._parapet_call.open(llm_request)
     except GovernanceDenied:
@@ -187,15 +198,15 @@ class _ToolRun:
             return await self._run(tool, args, tool_context)
         if _tools.is_malformed(args):
             return {"error": _tools.deny_malformed(tool.name)}
+        if reason := _offers.refusal(_adk_offers.definition(tool)):
+            return {"error": reason}
         if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
             return {"error": "This tool call is rejected."}
         is_resumed = bool(tool_context.tool_confirmation)
         _tools.recall(lambda: said_in(tool_context._invocation_context), args, is_resumed=is_resumed)
-        if _runs_its_function(tool) and not self._own:
+        if function := _gated_function(tool):
             tool = copy.copy(tool)
-            # Outside a live session, `input_stream` is the model's to fill in.
-            injected = set(tool._ignore_params) - {"input_stream"}
-            function = tool.func = _tools.gated(tool.func, tool.name, injected)
+            tool.func = function
             running = self._run(tool, args, tool_context)
         else:
             function = _tools.opaque(tool.name, schema := _schema(tool))
@@ -221,8 +232,15 @@ class _ToolRun:
         return run(args=args, tool_context=tool_context)
 
 
-def _runs_its_function(tool: Any) -> bool:
-    return isinstance(tool, FunctionTool) and type(tool).run_async.__module__.startswith("google.adk.")
+def _gated_function(tool: Any) -> _tools.Function | None:
+    """None for a tool that does not just run its function."""
+    own = vars(tool).get("run_async")
+    if own._own if isinstance(own, _ToolRun) else own:
+        return None
+    if not (isinstance(tool, FunctionTool) and type(tool).run_async.__module__.startswith("google.adk.")):
+        return None
+    # Outside a live session, `input_stream` is the model's to fill in.
+    return _tools.gated(tool.func, tool.name, set(tool._ignore_params) - {"input_stream"})
 
 
 def _schema(tool: Any) -> Any:

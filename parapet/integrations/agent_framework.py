@@ -21,13 +21,15 @@ from typing import Any
 
 from parapet.errors import GovernanceDenied
 from parapet.gate.block import Reentry, current
+from parapet.gate.definitions import Definition
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.spending import Meter
-from parapet.integrations import CannotGovern, _denials, _prompts, _tools
+from parapet.integrations import CannotGovern, _denials, _offers, _prompts, _tools
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
 from parapet.parts import Author, Part
+from parapet.policy.vocabulary import MCP_PROMPT
 from parapet.principal import names
 from parapet.values.streams import close_async
 from parapet.values.views import Shape, restore, without_stale_thinking
@@ -63,6 +65,7 @@ with importing("agent-framework", "agent_framework", needed_by=__name__):
 __all__ = ["GovernedAgent"]
 
 Next = Callable[[], Awaitable[None]]
+_REMOTE_NAME = "_mcp_remote_name"
 _AUTHORS = {"system": Author.INSTRUCTIONS, "developer": Author.INSTRUCTIONS, "user": Author.USER}
 
 
@@ -70,18 +73,26 @@ class GovernedAgent(Agent[Any]):
     """An `Agent` whose prompts, tool calls and answers are gated.
 
     `ungated` names the hosted tools, such as `web_search`, that may run although no gate sees them.
+    With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """
 
-    def __init__(self, client: Any, *args: Any, ungated: str | Iterable[str] = (), **options: Any) -> None:
+    def __init__(
+        self,
+        client: Any,
+        *args: Any,
+        ungated: str | Iterable[str] = (),
+        hide_denied_tools: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__(client, *args, **options)
-        self._ungated = frozenset(names(ungated, "ungated"))
+        self._ungated, self._hides = frozenset(names(ungated, "ungated")), hide_denied_tools
 
     def run(self, messages: Any = None, *, middleware: Any = None, **options: Any) -> Any:
         client = self.client
         if not (isinstance(client, ChatMiddlewareLayer) and isinstance(client, FunctionInvocationLayer)):
             raise CannotGovern(f"{type(client).__name__} runs no middleware: use a client that is not Raw")
         tools = _ToolMiddleware()
-        gates: list[Any] = [tools, _Chat(tools, self._ungated)]
+        gates: list[Any] = [tools, _Chat(tools, self._ungated, self._hides)]
         given = [] if middleware is None else middleware if isinstance(middleware, Sequence) else [middleware]
         return super().run(messages, middleware=[*given, *gates], **options)
 
@@ -107,8 +118,8 @@ class GovernedAgent(Agent[Any]):
 
 
 class _Chat(ChatMiddleware):
-    def __init__(self, tools: _ToolMiddleware, ungated: frozenset[str]) -> None:
-        self._tools, self._ungated = tools, ungated
+    def __init__(self, tools: _ToolMiddleware, ungated: frozenset[str], hides: bool) -> None:
+        self._tools, self._ungated, self._hides = tools, ungated, hides
         self._has_prompted = False
         self.denied: GovernanceDenied | None = None
         """To be raised once the turn is stored."""
@@ -215,6 +226,9 @@ class _Chat(ChatMiddleware):
                 _function(tool)  # It may raise. Later, the framework would swallow the error.
         shown = _AgentPrompt(_SHAPE.show([options.get("instructions"), *context.messages]))
         model = options.get("model") or getattr(context.client, "model", None)
+        if tools := options.get("tools"):
+            tools = await _offers.in_prompt(tools, _definition, _rewritten, hides=self._hides, model=model)
+            context.options = options = {**options, "tools": tools}
         if (allowed := await _prompts.check(shown, model, meter)) is not shown:
             instructions, *context.messages = restore([*allowed])
             context.options = options if instructions is None else {**options, "instructions": instructions}
@@ -342,6 +356,9 @@ class _ToolMiddleware(FunctionMiddleware):
             if call_id in self.malformed:
                 context.result = _tools.deny_malformed(tool.name)
                 return
+            if reason := _offers.refusal(_definition(tool)):
+                context.result = reason
+                return
             _tools.recall(
                 lambda: _AgentPrompt(_SHAPE.show(self.history)), context.arguments, is_resumed=self.is_resumed
             )
@@ -366,7 +383,33 @@ def _function(tool: FunctionTool) -> Callable[..., Any]:
     kind = type(tool)
     if tool.func is None or (kind.invoke, kind.__call__) != (FunctionTool.invoke, FunctionTool.__call__):
         raise CannotGovern(f'the tool "{tool.name}" overrides how it is called: put its work in `func`')
-    return _readable(tool.func, tool.name, tool._context_parameter_name)
+    return _readable(tool.func, _prompt_name(tool) or tool.name, tool._context_parameter_name)
+
+
+def _prompt_name(tool: FunctionTool) -> str | None:
+    """The framework offers an MCP server's prompts as tools. Only its own function's name tells which."""
+    if _REMOTE_NAME not in (tool.additional_properties or {}):
+        return None
+    function = tool.func.func if isinstance(tool.func, functools.partial) else tool.func
+    return MCP_PROMPT + tool.name if "prompt" in getattr(function, "__qualname__", "") else None
+
+
+def _definition(tool: Any) -> Definition:
+    if not isinstance(tool, FunctionTool):
+        return _offers.declared(tool if isinstance(tool, Mapping) else {})
+    function = None if tool.declaration_only else functools.partial(_function, tool)
+    remote_name = (tool.additional_properties or {}).get(_REMOTE_NAME)
+    definition = _offers.tool(
+        tool.name, tool.description, tool.parameters(), function, remote_name=remote_name
+    )
+    return definition._replace(name=name, remote=None) if (name := _prompt_name(tool)) else definition
+
+
+def _rewritten(tool: Any, body: Any) -> Any:
+    """Only the model is shown it. A call finds the tool itself."""
+    if not isinstance(tool, FunctionTool):
+        return body
+    return FunctionTool(name=tool.name, description=body["description"], input_model=body["inputSchema"])
 
 
 @functools.lru_cache(_tools.REMEMBERED_TOOLS)

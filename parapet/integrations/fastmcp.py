@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import wrapt
 
 from parapet.errors import GovernanceDenied
-from parapet.integrations import CannotGovern, _tools
+from parapet.gate.definitions import Definition
+from parapet.integrations import CannotGovern, _mcp_reads, _offers, _tools
 from parapet.lazy import require_extra
+from parapet.policy.load.pins import Remote
 
 try:
     from fastmcp import FastMCP
     from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
+    from fastmcp.server.providers.proxy import ProxyTool
     from fastmcp.tools import FunctionTool, ToolResult
+    from fastmcp.tools.tool_transform import TransformedTool
+    from fastmcp.utilities.versions import VersionSpec
 
-    from parapet.integrations.mcp import error_result, gate_notifications
+    from parapet.integrations import mcp
 except ImportError:
     require_extra("fastmcp", "fastmcp", needed_by=__name__)
     raise
@@ -24,11 +30,23 @@ __all__ = ["GovernedServer"]
 
 
 class GovernedServer(FastMCP[Any]):
-    """A `FastMCP` whose tool calls are gated, mounted and proxied ones too. Resources and prompts are not."""
+    """A `FastMCP` whose tools, resources and prompts are gated, mounted and proxied ones too.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    With `hide_denied_tools`, a caller's list leaves out each tool that no call of theirs could pass.
+    """
+
+    def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._mcp_server.middleware.insert(0, gate_notifications)
+        self._hides = hide_denied_tools
+        self._mcp_server.middleware[:0] = [mcp.gate_listings, mcp.gate_asides]
+
+    async def list_tools(self, *, run_middleware: bool = True) -> Any:
+        tools = await super().list_tools(run_middleware=run_middleware)
+        if not run_middleware:  # The inner half of a listing. A middleware may yet add to it, or cache it.
+            return tools
+        definitions = [await _definition(tool) for tool in tools]
+        write = functools.partial(mcp.rewritten_tool, "parameters")
+        return await _offers.offered(tools, definitions, write, hides=self._hides)
 
     async def get_tool(self, *args: Any, **kwargs: Any) -> Any:
         return _governed(await super().get_tool(*args, **kwargs))
@@ -39,14 +57,74 @@ class GovernedServer(FastMCP[Any]):
     async def get_app_tool(self, *args: Any, **kwargs: Any) -> Any:
         return _governed(await super().get_app_tool(*args, **kwargs))
 
+    async def read_resource(self, uri: str, *, version: Any = None, run_middleware: bool = True) -> Any:
+        read = functools.partial(super().read_resource, uri, version=version, run_middleware=run_middleware)
+        if run_middleware:  # It comes here again after the middleware, which may change the URI.
+            return await read()
+        owner: Any = await self.get_resource(uri, version)
+        listed_as, parameters = str(owner.uri) if owner else _mcp_reads.UNLISTED, {}
+        if owner is None and (owner := await self.get_resource_template(uri, version)):
+            listed_as, parameters = owner.uri_template, owner.matches(uri) or {}
+        if _is_gated_there(owner):
+            return await read()
+        with mcp.denials_as_errors():
+            return await _mcp_reads.resource(
+                listed_as, str(uri), parameters, read, getattr(owner, "fn", None)
+            )
+
+    async def render_prompt(
+        self, name: str, arguments: Any = None, *, version: Any = None, run_middleware: bool = True
+    ) -> Any:
+        render = functools.partial(
+            super().render_prompt, name, version=version, run_middleware=run_middleware
+        )
+        if run_middleware or _is_gated_there(prompt := await self.get_prompt(name, version)):
+            return await render(arguments)
+        with mcp.denials_as_errors():
+            listed_as = name if prompt else _mcp_reads.UNLISTED
+            return await _mcp_reads.prompt(listed_as, arguments, render, getattr(prompt, "fn", None))
+
+
+def _is_gated_there(component: Any) -> bool:
+    """Whether it only leads to a mounted server that decides for itself."""
+    is_mounted = type(component).__module__ == FastMCPProviderTool.__module__
+    return is_mounted and isinstance(component._server, GovernedServer)
+
 
 def _governed(tool: Any) -> Any:
     if tool is None or isinstance(tool, _Tool):
         return tool
     if tool.task_config.supports_tasks():
         raise CannotGovern(f'the tool "{tool.name}" may run in a task worker, out of reach: remove task=')
-    is_gated_there = isinstance(tool, FastMCPProviderTool) and isinstance(tool._server, GovernedServer)
-    return tool if is_gated_there else _Tool(tool)
+    return tool if _is_gated_there(tool) else _Tool(tool)
+
+
+def _gated_function(tool: Any) -> _tools.Function | None:
+    return _tools.gated(tool.fn, tool.name) if type(tool).run is FunctionTool.run else None
+
+
+async def _definition(tool: Any) -> Definition:
+    if _is_gated_there(tool):
+        return mcp.tool_definition(tool, tool.parameters, None)
+    definition = mcp.tool_definition(tool, tool.parameters, functools.partial(_gated_function, tool))
+    return definition._replace(remote=await _remote(tool)) if _offers.has_pins() else definition
+
+
+async def _remote(tool: Any) -> Remote | None:
+    """The proxied tool that `tool` leads to, through mounts and transforms, if there is one."""
+    listed = tool
+    while not isinstance(tool, ProxyTool):
+        if isinstance(tool, TransformedTool):
+            listed = tool = tool.parent_tool
+        elif isinstance(tool, FastMCPProviderTool):
+            version = VersionSpec(eq=tool.version) if tool.version else None
+            name, tool = tool.name, await tool._server.get_tool(tool._original_name, version)
+            if tool is None:  # It has gone since it was listed, so no pin can vouch for it.
+                return Remote("", {"name": name})
+        else:
+            return None
+    # What was listed, and not what the look-up found: the server may have changed in between.
+    return Remote(tool._backend_name or tool.name, mcp.tool_definition(listed, listed.parameters, None).body)
 
 
 class _Tool(wrapt.ObjectProxy[Any]):
@@ -54,9 +132,11 @@ class _Tool(wrapt.ObjectProxy[Any]):
         tool = self.__wrapped__
         if _tools.is_malformed(arguments):
             return _error(_tools.deny_malformed(tool.name))
+        if reason := _offers.refusal(await _definition(tool)):
+            return _error(reason)
         try:
-            if type(tool).run is FunctionTool.run:
-                return await tool.model_copy(update={"fn": _tools.gated(tool.fn, tool.name)})._run(arguments)
+            if function := _gated_function(tool):
+                return await tool.model_copy(update={"fn": function})._run(arguments)
             return await _tools.call_opaque(tool.name, tool.parameters, arguments, tool._run)
         except GovernanceDenied as denied:
             return _error(denied)
@@ -65,5 +145,5 @@ class _Tool(wrapt.ObjectProxy[Any]):
 
 
 def _error(refusal: GovernanceDenied | str) -> ToolResult:
-    result = error_result(refusal)
+    result = mcp.error_result(refusal)
     return ToolResult(result.content, meta=result.meta, is_error=True)

@@ -29,7 +29,7 @@ with importing("langchain", "langchain", "langgraph", needed_by=__name__):
     from parapet.integrations._langchain_prompts import shown
     from parapet.integrations._langchain_replies import ChatReply, charge, unstreamed
     from parapet.integrations._langchain_stream import TokenRelay, at_once
-    from parapet.integrations._langchain_tools import governed, pause_or_refuse, recall, refusal_of
+    from parapet.integrations._langchain_tools import governed, offered, pause_or_refuse, recall, refusal_of
 
     needs(AgentMiddleware, "wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
     needs(AgentMiddleware, "after_agent", "aafter_agent", "state_schema")
@@ -45,12 +45,13 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
     """Gates an agent's prompts, tool calls and answers. List it last, so that it sees them as they are sent.
 
     `ungated` names the provider-side tools, such as `web_search`, that may run although no gate sees them.
+    With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """
 
     state_schema = _State
 
-    def __init__(self, *, ungated: str | Iterable[str] = ()) -> None:
-        self._ungated = frozenset(names(ungated, "ungated"))
+    def __init__(self, *, ungated: str | Iterable[str] = (), hide_denied_tools: bool = False) -> None:
+        self._ungated, self._hides = frozenset(names(ungated, "ungated")), hide_denied_tools
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         async def call(request: ModelRequest[Any]) -> Any:
@@ -94,6 +95,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
         self.after_agent(request.state, None)  # Another middleware has sent a denied run back to the model.
         _prompts.refuse_hosted((tool for tool in request.tools if isinstance(tool, dict)), self._ungated)
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
+        tools = await offered(request.tools, hides=self._hides, model=model, blocking=blocking)
         has_prompted = False
         relays: list[TokenRelay] = []
 
@@ -106,7 +108,9 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
             has_prompted = True
             relays.append(relay := TokenRelay(blocking=blocking))
             with unstreamed(relay.handlers) as arguments:
-                response = await handler(request.override(system_message=system, messages=messages))
+                response = await handler(
+                    request.override(system_message=system, messages=messages, tools=tools)
+                )
             for message in getattr(response, "result", [response]):
                 meter.see(message)
             meter.settle() if blocking else await meter.settle_async()

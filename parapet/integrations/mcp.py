@@ -2,36 +2,66 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from parapet.errors import GovernanceDenied, GovernanceReviewRequired
+from parapet.gate.definitions import Definition
 from parapet.gate.guard import Invocation, invocations
-from parapet.integrations import CannotGovern, _denials, _tools
+from parapet.integrations import CannotGovern, _denials, _mcp_reads, _offers, _tools
 from parapet.lazy import require_extra
+from parapet.policy.vocabulary import MCP_PROMPT, MCP_RESOURCE
+from parapet.values.definitions import Body
 
 try:
+    from mcp import MCPError
     from mcp.server import OutgoingMiddleware
     from mcp.server.mcpserver import Context, MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.server.mcpserver.tools import Tool
-    from mcp.types import CallToolResult, TextContent
+    from mcp.types import INVALID_REQUEST, CallToolResult, TextContent
+    from pydantic import BaseModel
 except ImportError:
     require_extra("mcp", "mcp", needed_by=__name__)
     raise
 
 __all__ = ["GovernedServer"]
 
+_CALLS = ("tools/call", "resources/read", "prompts/get")
+_QUESTIONS = ("sampling/createMessage", "elicitation/create")
 _WORDS = {"notifications/progress": ("message",), "notifications/message": ("data", "logger")}
 """The notifications that carry a tool's own words, and where."""
+_LISTINGS = {
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "prompts/list": "prompts",
+}
+_UNREAD = ("icons", "_meta")
+"""Fields of a listing that are for the client's own code."""
 
 
 class GovernedServer(MCPServer[Any]):
-    """An `MCPServer` whose tool calls are gated. Its resources and prompts are not."""
+    """An `MCPServer` whose tools, resources and prompts are gated.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    With `hide_denied_tools`, a caller's list leaves out each tool that no call of theirs could pass.
+    """
+
+    def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.middleware.append(gate_notifications)
+        self._hides = hide_denied_tools
+        self.middleware.extend([gate_listings, gate_asides, self._gate_extensions])
+
+    async def list_tools(self) -> list[Any]:
+        def definition(tool: Any) -> Definition:
+            function = functools.partial(self._function, own) if (own := find(tool.name)) else None
+            return tool_definition(tool, tool.input_schema, function)
+
+        tools, find = await super().list_tools(), self._tool_manager.get_tool
+        write = functools.partial(rewritten_tool, "input_schema")
+        return await _offers.offered(tools, list(map(definition, tools)), write, hides=self._hides)
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         tool = self._tool_manager.get_tool(name)
@@ -41,8 +71,9 @@ class GovernedServer(MCPServer[Any]):
             raise CannotGovern(f'the tool "{name}" overrides run(): put its work in `fn`')
         if _tools.is_malformed(arguments):
             return error_result(_tools.deny_malformed(name))
-        injected = filter(None, [tool.context_kwarg, *tool.resolved_params])
-        governed = tool.model_copy(update={"fn": _tools.gated(tool.fn, name, injected)})
+        if reason := _offers.refusal(_offers.tool(name, "", {})):
+            return error_result(reason)
+        governed = tool.model_copy(update={"fn": self._function(tool)})
         if context is None:
             context = Context(mcp_server=self, subscriptions=self._subscriptions)
         try:
@@ -52,22 +83,116 @@ class GovernedServer(MCPServer[Any]):
                 return error_result(denied)
             raise
 
+    async def read_resource(self, uri: Any, context: Any = None) -> Any:
+        listed_as, parameters, owner = self._serving(str(uri))
+        read = functools.partial(super().read_resource, uri, context)
+        with denials_as_errors():
+            return await _mcp_reads.resource(
+                listed_as, str(uri), parameters, read, getattr(owner, "fn", None)
+            )
 
-async def gate_notifications(ctx: Any, call_next: Any) -> Any:
-    """Middleware: a tool's progress and log messages pass its result gate. One that may not is dropped."""
-    if ctx.method != "tools/call":
+    async def get_prompt(
+        self, name: str, arguments: dict[str, Any] | None = None, context: Any = None
+    ) -> Any:
+        render = functools.partial(super().get_prompt, name, context=context)
+        if (prompt := self._prompt_manager.get_prompt(name)) is None:
+            return await render(arguments)  # Which says so.
+        with denials_as_errors():
+            return await _mcp_reads.prompt(name, arguments, render, prompt.fn)
+
+    def _function(self, tool: Tool) -> _tools.Function:
+        return _tools.gated(tool.fn, tool.name, filter(None, [tool.context_kwarg, *tool.resolved_params]))
+
+    def _serving(self, uri: str) -> tuple[str, dict[str, Any], Any]:
+        """What the server would read for `uri`. Its own look-up would already run a template."""
+        manager = self._resource_manager
+        if resource := manager._resources.get(uri) or manager._resources.get(
+            manager._encoded_uris.get(uri, "")
+        ):
+            is_exact = str(resource.uri) == uri
+            if is_exact or not any(each.parsed_template.match(uri) for each in manager.list_templates()):
+                return str(resource.uri), {}, resource
+        for template in manager.list_templates():
+            if (parameters := template.parsed_template.match(uri)) is not None:
+                return template.uri_template, parameters, template
+        return _mcp_reads.UNLISTED, {}, None
+
+    async def _gate_extensions(self, ctx: Any, call_next: Any) -> Any:
+        """Middleware: an extension serves its resources without `read_resource`."""
+        if ctx.method == "resources/read" and self._resource_providers:
+            uri = str((ctx.params or {}).get("uri"))
+            if self._serving(uri)[2] is None:
+                with denials_as_errors():
+                    return await _mcp_reads.resource(_mcp_reads.UNLISTED, uri, {}, lambda: call_next(ctx))
         return await call_next(ctx)
+
+
+def tool_definition(tool: Any, schema: Body, function: Any) -> Definition:
+    annotations = tool.annotations and tool.annotations.model_dump(by_alias=True, exclude_none=True)
+    more = {"title": tool.title, "outputSchema": tool.output_schema, "annotations": annotations}
+    return _offers.tool(tool.name, tool.description, schema, function, **more)
+
+
+def rewritten_tool(schema_field: str, tool: Any, body: Body) -> Any:
+    fields = {"description": body["description"], "title": body.get("title")}
+    fields |= {schema_field: body["inputSchema"], "output_schema": body.get("outputSchema")}
+    if tool.annotations:
+        fields["annotations"] = tool.annotations.model_validate(body["annotations"])
+    return tool.model_copy(update=fields)
+
+
+async def gate_listings(ctx: Any, call_next: Any) -> Any:
+    """Middleware: the instructions, and the lists of resources and prompts, pass the rules for prompts."""
+    result = await call_next(ctx)
+    if ctx.method not in ("initialize", "server/discover", "tools/list", *_LISTINGS) or result is None:
+        return result
+    if isinstance(result, BaseModel):
+        result = result.model_dump(by_alias=True, mode="json", exclude_none=True)
+    result = dict(result)
+    if "cacheScope" in result:  # What one caller is offered, another may not be.
+        result["cacheScope"] = "private"
+    if (text := result.pop("instructions", None)) and (
+        text := await _offers.offered_text("instructions", text)
+    ):
+        result["instructions"] = text
+    if key := _LISTINGS.get(ctx.method):
+        result[key] = await _offered_entries(result[key])
+    return result
+
+
+async def _offered_entries(entries: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    def definition(entry: dict[str, Any]) -> Definition:
+        uri = entry.get("uri") or entry.get("uriTemplate")
+        name = MCP_RESOURCE + uri if uri else MCP_PROMPT + entry["name"]
+        return Definition(name, {key: value for key, value in entry.items() if key not in _UNREAD})
+
+    return await _offers.offered(
+        entries, list(map(definition, entries)), lambda entry, body: {**entry, **body}
+    )
+
+
+async def gate_asides(ctx: Any, call_next: Any) -> Any:
+    """Middleware: what a tool sends to the client while it runs passes its result gate.
+
+    Progress or a log message that may not pass is dropped. A question, by sampling or elicitation, fails,
+    as does one outside a call, where there is no gate for it.
+    """
     started: list[Invocation] = []
 
     async def gate(message: Any, send: Any) -> Any:
-        names = _WORDS.get(message.method, ())
+        is_question = message.method in _QUESTIONS
+        if is_question and ctx.method not in _CALLS:
+            raise MCPError(INVALID_REQUEST, "a governed server asks its client only during a call")
+        names = message.params.keys() - _UNREAD if is_question else _WORDS.get(message.method, ())
         said = {name: message.params[name] for name in names if message.params.get(name) is not None}
         if not said:
             return await send(message)
         try:
             for invocation in reversed(started):  # A tool may call another through its server.
                 said = await invocation.pass_aside(said)
-        except GovernanceDenied:
+        except GovernanceDenied as denied:
+            if is_question:
+                raise _protocol_error(denied) from None
             return None
         return await send(dataclasses.replace(message, params={**message.params, **said}))
 
@@ -78,7 +203,26 @@ async def gate_notifications(ctx: Any, call_next: Any) -> Any:
         invocations.reset(token)
 
 
+@contextlib.contextmanager
+def denials_as_errors() -> Iterator[None]:
+    """Only a tool's result can say that it is an error."""
+    try:
+        yield
+    except Exception as error:
+        if denied := _denials.denial_in(error):
+            raise _protocol_error(denied) from None
+        raise
+
+
+def _protocol_error(denied: GovernanceDenied) -> MCPError:
+    return MCPError(INVALID_REQUEST, str(denied), _review_of(denied))
+
+
 def error_result(refusal: GovernanceDenied | str) -> CallToolResult:
     """The reason, for the model; and of a held call the review's id, for the client's own code."""
-    meta = {"parapet/review_id": refusal.review_id} if isinstance(refusal, GovernanceReviewRequired) else None
-    return CallToolResult(content=[TextContent(type="text", text=str(refusal))], is_error=True, _meta=meta)
+    content: list[Any] = [TextContent(type="text", text=str(refusal))]
+    return CallToolResult(content=content, is_error=True, _meta=_review_of(refusal))
+
+
+def _review_of(refusal: GovernanceDenied | str) -> dict[str, str] | None:
+    return {"parapet/review_id": refusal.review_id} if isinstance(refusal, GovernanceReviewRequired) else None

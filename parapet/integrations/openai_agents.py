@@ -39,7 +39,7 @@ with importing("openai-agents", "agents", needed_by=__name__):
     from openai.types.responses import ResponseOutputText, ResponseTextDeltaEvent
 
     from parapet.integrations._openai_prompts import InputItems
-    from parapet.integrations._openai_tools import ToolRun, governed
+    from parapet.integrations._openai_tools import ToolRun, governed, offered
 
     needs(Agent, "get_all_tools")
     needs(Model, "get_response", "stream_response")
@@ -63,6 +63,7 @@ class GovernedRunner(Runner):
 
     The gates are put on the agents themselves, and stay there: a paused run refers to its agents.
     `ungated` names the tools other than functions, such as `web_search`, that may run with no gate.
+    With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """
 
     @classmethod
@@ -86,6 +87,7 @@ class GovernedRunner(Runner):
 class _Run(NamedTuple):
     ungated: frozenset[str]
     history: _History | None
+    hides: bool = False
 
 
 _run: ContextVar[_Run | None] = ContextVar("parapet_agents_run", default=None)
@@ -97,7 +99,7 @@ def _governing(agent: Any, input: Any, ungated: Names, options: dict[str, Any]) 
     options["run_config"] = _govern_config(
         RunConfig(**config) if isinstance(config, dict) else copy.copy(config)
     )
-    history = None
+    history, hides = None, options.pop("hide_denied_tools", False)
     _govern(agent)
     if isinstance(input, RunState):
         _govern(input._current_agent)
@@ -106,7 +108,7 @@ def _governing(agent: Any, input: Any, ungated: Names, options: dict[str, Any]) 
             pending.function_tool = _govern_tool(pending.function_tool)
     elif options.get("session") is not None:
         history = options["session"] = _History(options["session"])
-    token = _run.set(_Run(frozenset(names(ungated, "ungated")), history))
+    token = _run.set(_Run(frozenset(names(ungated, "ungated")), history, hides))
     try:
         yield
     finally:
@@ -276,7 +278,7 @@ class _AgentsModel(wrapt.ObjectProxy[Any]):
             items = [{"role": "user", "content": given}] if isinstance(given, str) else given
             is_stored = request.get("conversation_id")  # The provider has added the items to it.
             request["input"] = [*([] if is_stored else items), {"role": "user", "content": feedback}]
-        ungated, history = _run.get() or _Run(frozenset(), None)
+        ungated, history, hides = _run.get() or _Run(frozenset(), None)
         others = (tool.name for tool in request["tools"] if not isinstance(tool, FunctionTool))
         _prompts.refuse_hosted(others, ungated)
         for tool in request["tools"]:
@@ -284,6 +286,7 @@ class _AgentsModel(wrapt.ObjectProxy[Any]):
                 raise CannotGovern(f'the tool "{tool.name}" has no gate: run its agent with GovernedRunner')
         parts = ("system_instructions", "input", "prompt")
         model = getattr(self.__wrapped__, "model", None)
+        request["tools"] = await offered(request["tools"], hides=hides, model=model)
         allowed = await _prompts.check(InputItems([request.get(name) for name in parts]), model, meter)
         if history is not None:
             await history.release()

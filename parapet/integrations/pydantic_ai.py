@@ -14,7 +14,7 @@ from parapet.errors import GovernanceDenied
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.release import Pace
 from parapet.gate.spending import Meter
-from parapet.integrations import CannotGovern, _answers, _denials, _prompts, _tools
+from parapet.integrations import CannotGovern, _answers, _denials, _offers, _prompts, _tools
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
@@ -33,9 +33,11 @@ with importing("pydantic-ai", "pydantic_ai", needed_by=__name__):
     from pydantic_ai.toolsets.combined import _CombinedToolsetTool
     from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+    from parapet.integrations import _pydantic_offers
+
     needs(AbstractCapability, "get_ordering", "get_wrapper_toolset", "before_tool_validate")
     needs(WrapperModel, "request", "request_stream", "count_tokens")
-    needs(WrapperToolset, "call_tool")
+    needs(WrapperToolset, "call_tool", "get_tools")
     needs(CompletedStreamedResponse, "_get_event_iterator", "_parts_manager")
     needs(FunctionToolsetTool, "call_func")
     needs(FunctionSchema, "function", "takes_ctx", "call")
@@ -59,9 +61,11 @@ class Governance(AbstractCapability[Any]):
     """Gates an agent's prompts, tool calls and answers.
 
     `ungated` names the native tools, such as `web_search`, that may run although no gate sees them.
+    With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """
 
     ungated: str | Iterable[str] = ()
+    hide_denied_tools: bool = False
 
     def __post_init__(self) -> None:
         self.ungated = frozenset(names(self.ungated, "ungated"))
@@ -75,7 +79,7 @@ class Governance(AbstractCapability[Any]):
         return "its activities run outside the governance() block"
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _GatedModel(model, frozenset(self.ungated))
+        return _GatedModel(model, frozenset(self.ungated), self.hide_denied_tools)
 
     if not _WRAPS_MODELS:
 
@@ -84,7 +88,7 @@ class Governance(AbstractCapability[Any]):
             return request_context
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Toolset(toolset)
+        return _Toolset(toolset, self.hide_denied_tools)
 
     async def before_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
         if _tools.is_malformed(args):
@@ -93,9 +97,9 @@ class Governance(AbstractCapability[Any]):
 
 
 class _GatedModel(WrapperModel):
-    def __init__(self, wrapped: Model, ungated: frozenset[str]) -> None:
+    def __init__(self, wrapped: Model, ungated: frozenset[str], hides: bool) -> None:
         super().__init__(wrapped)
-        self._ungated = ungated
+        self._ungated, self._hides = ungated, hides
 
     async def request(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
         times = []
@@ -181,6 +185,7 @@ class _GatedModel(WrapperModel):
         self, messages: Any, parameters: ModelRequestParameters, meter: Meter
     ) -> tuple[Any, Any]:
         _prompts.refuse_hosted((tool.kind for tool in parameters.native_tools), self._ungated)
+        parameters = await _pydantic_offers.offered(parameters, hides=self._hides, model=self.model_name)
         shown = _PydanticPrompt(_SHAPE.show([messages, parameters.instruction_parts]))
         if (allowed := await _prompts.check(shown, self.model_name, meter)) is shown:
             return messages, parameters
@@ -271,6 +276,7 @@ class _PydanticPrompt(Prompt):
                     yield Part(Author.MODEL, part.model_response())
             elif author := _author(part):
                 for text in _texts(getattr(part, "content", None)):
+                    text = _offers.own_words(text) if author is Author.INSTRUCTIONS else text
                     yield Part(
                         Author.MODEL if any(tag in text for tag in _QUOTES_THE_MODEL) else author, text
                     )
@@ -348,8 +354,19 @@ def _quotes(part: parts.TextPart) -> list[str]:
     return [excerpt for source in sources for excerpt in source.excerpts]
 
 
+@dataclass
 class _Toolset(WrapperToolset[Any]):
+    hides: bool = False
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, Any]:
+        tools = await self.wrapped.get_tools(ctx)
+        self.apply(_pydantic_offers.note_instructions)
+        function_of = _function_of if self.hides else None
+        return {name: _pydantic_offers.noted(tool, function_of) for name, tool in tools.items()}
+
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
+        if reason := _offers.refusal(_pydantic_offers.definition(tool.tool_def)):
+            raise ToolFailed(reason)
         _tools.recall(lambda: _said_in(ctx.messages), tool_args, is_resumed=ctx.tool_call_approved)
         schema = tool.tool_def.parameters_json_schema
         governed, function = _governed(tool, name) or (None, _tools.opaque(name, schema))
@@ -367,6 +384,10 @@ class _Toolset(WrapperToolset[Any]):
         except GovernanceDenied as denied:
             hold = _denials.hold_of(denied, function)
             raise (ApprovalRequired(hold) if hold else ToolFailed(str(denied))) from None
+
+
+def _function_of(tool: Any) -> Any:
+    return found[1] if (found := _governed(tool, tool.tool_def.name)) else None
 
 
 def _governed(tool: Any, name: str) -> tuple[Any, Any] | None:

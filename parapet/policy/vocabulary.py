@@ -26,7 +26,11 @@ Path = tuple[str | None, ...]
 EACH: Final = None
 """The step from a set to its elements."""
 
-ENTITIES, CHECKS = "entities.json", "checks.toml"
+ENTITIES, CHECKS, PINS = "entities.json", "checks.toml", "mcp-pins.json"
+
+MCP_RESOURCE, MCP_PROMPT = "resource:", "prompt:"
+MCP_KINDS = {MCP_RESOURCE: "mcp_resource", MCP_PROMPT: "mcp_prompt"}
+"""An MCP resource or prompt is a `Tool` whose name starts so, and it has this label."""
 
 MAX_DEPTH = 96
 """Levels in a parsed condition. cedarpy takes 100, and exact comparisons add a few."""
@@ -153,6 +157,10 @@ def show_path(path: Path) -> str:
         for step in path
     )
     return "".join(steps).removeprefix(".")
+
+
+def labels_by_name(tool: str) -> list[str]:
+    return [label for start, label in MCP_KINDS.items() if tool.startswith(start)]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

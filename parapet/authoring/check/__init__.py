@@ -22,7 +22,7 @@ from parapet.policy.vocabulary import CHECKS, CONSTRUCTORS, ENTITIES
 
 # The refusals that would be false if this file were left out.
 _RESTS_ON = {
-    CHECKS: re.compile(r"budget|context\.(patterns|judge|usage|seen)|unknown kind"),
+    CHECKS: re.compile(r"budget|context\.(patterns|judge|usage|seen)|unknown kind|\[pins\]"),
     ENTITIES: re.compile("has no attribute|no gate can reach|unknown entity type"),
 }
 

@@ -22,6 +22,7 @@ from parapet.policy.vocabulary import (
     CHECKS,
     ENTITIES,
     ENTITY,
+    PINS,
     RECORD,
     RESULT,
     TOOL,
@@ -222,6 +223,10 @@ def _unproved(before: Rulebook, after: Rulebook) -> Iterator[str]:
     for name in sorted(ones.keys() | others.keys()):
         if ones.get(name) != others.get(name):
             yield f"{CHECKS}: {name} was {_verb(name in ones, name in others)}"
+    pinned, repinned = _pinned(old), _pinned(new)
+    for name in sorted(pinned.keys() | repinned.keys()):
+        if pinned.get(name) != repinned.get(name):
+            yield f"{PINS}: the pin of {name} was {_verb(name in pinned, name in repinned)}"
     moved = before.hierarchy is not after.hierarchy
     for name in sorted(old.enforced.budgets ^ new.enforced.budgets):
         yield f'the budget "{name}" is enforced in one folder only, and denies what it cannot count'
@@ -257,10 +262,23 @@ def _labels(policies: Policies) -> dict[Any, Any]:
     return {uid: entities.expand(frozenset([uid])) for uid in entities.named if uid[0] in ("Tool", "Label")}
 
 
+def _pinned(policies: Policies) -> dict[str, Any]:
+    servers = policies.pins.servers if policies.pins else {}
+    return {f"{server}/{name}": body for server, tools in servers.items() for name, body in tools.items()}
+
+
+_AS_WRITTEN = {
+    "zone": "timezone",
+    "release": "answers.release",
+    "has_pins": "pins",
+    "unpinned": "pins.except",
+}
+
+
 def _settings(policies: Policies) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for field in dataclasses.fields(checks := policies.checks):
-        name = {"zone": "timezone", "release": "answers.release"}.get(field.name, field.name)
+        name = _AS_WRITTEN.get(field.name, field.name)
         if isinstance(value := getattr(checks, field.name), Mapping):
             found |= {
                 f"{name}.{key}": it._replace(line=0) if hasattr(it, "line") else it

@@ -19,6 +19,7 @@ from parapet.policy.load.checks import Budget, Checks, KeyLines, read_checks
 from parapet.policy.load.folder import Files, digest_of, is_entities_file, is_json_policy_file, is_policy_file
 from parapet.policy.load.lint import Declared, lint
 from parapet.policy.load.parse import Statement, parse_file, parse_json_file
+from parapet.policy.load.pins import Pins, read_pins
 from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import (
     CHECKS,
@@ -80,6 +81,7 @@ class Policies:
     """The same, without the shadow policies."""
     masks: bool
     """Whether an enforced alter writes masks."""
+    pins: Pins | None
 
 
 def load(files: Files, backends: Backends, *, origin: str, generation: int = 1) -> Policies:
@@ -99,8 +101,9 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
 
     entities = attempt(lambda: _entities(files), lambda: Entities({}, {}))
     checks = attempt(lambda: read_checks(files.get(CHECKS)), Checks)
-    scanners = attempt(lambda: _scanners(checks, backends, files), Scanners)
+    scanners = attempt(lambda: scanners_of(checks, backends, files), Scanners)
     settings_are_whole = not problems  # Without them, a policy's right names would seem wrong.
+    pins = attempt(lambda: read_pins(files, checks), lambda: None) if settings_are_whole else None
     rules = tuple(_parse(files, entities, scanners, checks, problems))
     if not rules and not problems:
         problems.append(Problem(origin, 0, "holds no policy", "policies go in files that end in .cedar"))
@@ -135,6 +138,7 @@ def _load(files: Files, backends: Backends, origin: str, generation: int) -> Pol
         read=_recorded(remembering),
         enforced=_recorded([rule for rule in remembering if not rule.is_shadow]),
         masks=masks,
+        pins=pins,
     )
 
 
@@ -144,7 +148,7 @@ def _recorded(rules: Sequence[PolicyRule]) -> StoreReads:
     )
 
 
-def _scanners(checks: Checks, backends: Backends, files: Files) -> Scanners:
+def scanners_of(checks: Checks, backends: Backends, files: Files) -> Scanners:
     try:
         return Scanners(
             allow=checks.allow,

@@ -77,6 +77,9 @@ class Checks:
     zone: tzinfo | None = None
     release: str = "whole"
     prices: Mapping[str, Price] = field(default_factory=dict)
+    has_pins: bool = False
+    unpinned: tuple[str, ...] = ()
+    """The remote tools that need no pin, from `except` under `[pins]`."""
 
     def now(self, moment: datetime) -> dict[str, Any]:
         """`context.now` at `moment`. Cedar keeps milliseconds."""
@@ -176,6 +179,8 @@ def _schema() -> dict[str, Any]:
     zone = (Annotated[Any, pydantic.BeforeValidator(_as_zone)], None)
     tables["answers"] = answers = table("Answers", release=(Literal["whole", "sentence"], "whole"))
     named["answers"] = (answers, answers())
+    tables["pins"] = table("Pins", **{"except": (list[text], [])})
+    named["pins"] = (tables["pins"] | None, None)
     return {"": table("Checks", allow=(list[text], []), timezone=zone, **named), **tables}
 
 
@@ -204,6 +209,8 @@ def _validate(table: dict[str, Any], text: str) -> Checks:
             model: Price(Decimal(repr(each.input)), Decimal(repr(each.output)))
             for model, each in checks.prices.items()
         },
+        checks.pins is not None,
+        tuple(getattr(checks.pins, "except", ())),
     )
 
 

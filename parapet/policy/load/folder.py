@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from parapet.errors import PolicyError, Problem
-from parapet.policy.vocabulary import CHECKS, ENTITIES
+from parapet.policy.vocabulary import CHECKS, ENTITIES, PINS
 
 MAX_BYTES = 32 << 20
 
@@ -22,7 +22,8 @@ Stamps = dict[str, tuple[int, ...]]
 # The names are those that Cedar's editor extension knows.
 _UNUSED = re.compile(r"(?:^|\.)(?:cedarschema(?:\.json)?|cedar(?:template)?links\.json)$")
 _MISNAMED = re.compile(
-    r"(?:^entities\.json|^checks\.toml|\.cedar|\.cedar\.json|(?:^|\.)(?:cedar|avp)entities\.json)(?:\.txt)?$"
+    r"(?:^entities\.json|^checks\.toml|^mcp-pins\.json|\.cedar|\.cedar\.json"
+    r"|(?:^|\.)(?:cedar|avp)entities\.json)(?:\.txt)?$"
 )
 
 
@@ -40,7 +41,9 @@ def is_entities_file(name: str) -> bool:
 
 def is_loaded(name: str) -> bool:
     """Whether a file at this path is part of the policies, in a folder or in a bundle."""
-    return is_policy_file(name) or is_json_policy_file(name) or is_entities_file(name) or name == CHECKS
+    return (
+        is_policy_file(name) or is_json_policy_file(name) or is_entities_file(name) or name in (CHECKS, PINS)
+    )
 
 
 def unused_files(folder: Path) -> list[Problem]:

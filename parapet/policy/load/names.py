@@ -15,11 +15,13 @@ from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import (
     CHECKS,
     EACH,
+    MCP_KINDS,
     RESOURCE_TYPES,
     RESULT,
     TOOL,
     GateKind,
     Resource,
+    labels_by_name,
     show_path,
     suggest,
 )
@@ -139,6 +141,8 @@ def known_names(policies: Policies, declared: Collection[Resource]) -> Names:
     for resource in declared:
         known[resource.type].add(resource.name)
         known["Label"] |= resource.labels
+    for server, tools in policies.pins.servers.items() if policies.pins else ():
+        known["Tool"] |= {*tools, *(f"{server}_{name}" for name in tools)}
     return {kind: frozenset(names) for kind, names in known.items()}
 
 
@@ -157,11 +161,16 @@ def _hinter() -> Hint:
 def _entities(policies: Policies, known: Names, kinds: Collection[str], hint: Hint) -> Iterator[Problem]:
     for rule in policies.rules if kinds else ():
         for kind, name in sorted(_named(rule) - _DEFAULTS):
-            if kind in kinds and name not in known[kind]:
+            if kind in kinds and name not in known[kind] and not _is_served(kind, name):
                 lack = (
                     "entities.json does not declare" if kind in _ROLES else "no decorator or entity declares"
                 )
                 yield rule.problem(f"{lack} {show_uid((kind, name))}", hint(name, known[kind]))
+
+
+def _is_served(kind: str, name: str) -> bool:
+    """Whether it is about MCP resources or prompts, which no decorator declares."""
+    return bool(labels_by_name(name)) if kind == "Tool" else name in MCP_KINDS.values()
 
 
 def _named(rule: PolicyRule) -> set[Uid]:

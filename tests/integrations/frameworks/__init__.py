@@ -14,7 +14,11 @@ os.environ.update(
 
 AGENTS = ["langchain", "langchain_sync", "openai_agents", "pydantic_ai", "agent_framework", "adk"]
 SERVERS = ["mcp", "fastmcp"]
-_PLACES = {"langchain_sync": ("langchain", "SyncDriver"), "fastmcp": ("mcp", "FastDriver")}
+_PLACES = {
+    "langchain_sync": ("langchain", "SyncDriver"),
+    "fastmcp": ("mcp", "FastDriver"),
+    "proxy": ("mcp", "ProxyDriver"),
+}
 
 
 def driver_class(name):

@@ -30,7 +30,8 @@ class Model(BaseLlm):
             if part.text or part.function_response
         ]
         config = llm_request.config
-        text, calls = self.script.reply([("system", config.system_instruction), *seen], config.tools)
+        tools = [each.model_dump(exclude_none=True) for each in config.tools or ()]
+        text, calls = self.script.reply([("system", config.system_instruction), *seen], tools)
         for piece in pieces(text) if stream else ():
             yield LlmResponse(content=types.ModelContent(piece), partial=True)
         try:
@@ -66,7 +67,7 @@ class Driver(BaseDriver):
 
         return lookup
 
-    def build(self, tools, governed, ungated=(), sessions=None, **options):
+    def build(self, tools, governed, ungated=(), sessions=None, hide_denied_tools=False, **options):
         self.agent = LlmAgent(name="shop", model=Model(script=self.script), tools=tools, **options)
         self.sessions = sessions or InMemorySessionService()
         self.runner = (GovernedRunner if governed else Runner)(
@@ -74,7 +75,7 @@ class Driver(BaseDriver):
             agent=self.agent,
             session_service=self.sessions,
             auto_create_session=True,
-            **({"ungated": ungated} if governed else {}),
+            **({"ungated": ungated, "hide_denied_tools": hide_denied_tools} if governed else {}),
         )
 
     def tokens(self):

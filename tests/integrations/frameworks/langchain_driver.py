@@ -101,11 +101,16 @@ class Driver(BaseDriver):
 
         return lookup
 
-    def build(self, tools, governed, middleware=(), ungated=(), streams=False, **options):
+    def build(
+        self, tools, governed, middleware=(), ungated=(), streams=False, hide_denied_tools=False, **options
+    ):
         self.agent = create_agent(
             Model(script=self.script, **({"streaming": True} if streams else {})),
             [tool(each) if hasattr(each, "__name__") else each for each in tools],
-            middleware=[*middleware, *[GovernanceMiddleware(ungated=ungated)] * governed],
+            middleware=[
+                *middleware,
+                *[GovernanceMiddleware(ungated=ungated, hide_denied_tools=hide_denied_tools)] * governed,
+            ],
             checkpointer=InMemorySaver(),
             **options,
         )

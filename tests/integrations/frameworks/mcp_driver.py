@@ -8,6 +8,8 @@ from typing import Annotated
 import fastmcp
 import httpx2
 from fastmcp.dependencies import Depends
+from fastmcp.server import create_proxy
+from fastmcp.server.providers.proxy import ProxyMetadataMiddleware, ProxyProvider
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.mcpserver import Context, MCPServer, Resolve
@@ -38,12 +40,12 @@ class Driver(BaseDriver):
 
         return lookup
 
-    def app(self, governed):
-        self.server = (governed_mcp.GovernedServer if governed else MCPServer)("shop")
+    def app(self, governed, **options):
+        self.server = (governed_mcp.GovernedServer if governed else MCPServer)("shop", **options)
         return self.server.streamable_http_app()
 
-    def build(self, tools, governed):
-        app = self.app(governed)
+    def build(self, tools, governed, **options):
+        app = self.app(governed, **options)
         for tool in tools:
             self.server.tool()(tool)
         self.tokens = {}
@@ -55,18 +57,26 @@ class Driver(BaseDriver):
         identity = types.SimpleNamespace(verify_async=verify_async)
         self.url = self._serving.enter_context(served(GovernanceMiddleware(app, identity))) + "/mcp"
 
-    async def run(self, prompt, *, stream=False, thread="t"):
+    @contextlib.asynccontextmanager
+    async def client(self, **options):
+        """Signed in as the test's principal."""
         principal = current.get().principal
         self.tokens[principal.id] = principal
-        self.prompt, messages, calls = prompt, [("user", prompt)], True
         async with (
-            httpx2.AsyncClient(headers={"Authorization": f"Bearer {principal.id}"}, timeout=60) as http,
-            Client(streamable_http_client(self.url, http_client=http)) as client,
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {principal.id}"}, timeout=60) as self.http,
+            Client(streamable_http_client(self.url, http_client=self.http), **options) as client,
         ):
+            yield client
+
+    async def run(self, prompt, *, stream=False, thread="t"):
+        self.prompt, messages, calls = prompt, [("user", prompt)], True
+        async with self.client() as client:
             schemas = (await client.list_tools()).tools
             while calls:
                 text, calls = self.script.reply(messages, schemas)
-                results = [await self._call(client, http, name, arguments) for _, name, arguments in calls]
+                results = [
+                    await self._call(client, self.http, name, arguments) for _, name, arguments in calls
+                ]
                 messages = [*messages, *(("tool", result) for result, _ in results)]
                 self.paused = [{"review_id": held, "reason": text} for text, held in results if held]
                 if self.paused:
@@ -110,6 +120,20 @@ class FastDriver(Driver):
 
         return lookup
 
-    def app(self, governed):
-        self.server = (governed_fastmcp.GovernedServer if governed else fastmcp.FastMCP)("shop")
+    def app(self, governed, **options):
+        self.server = (governed_fastmcp.GovernedServer if governed else fastmcp.FastMCP)("shop", **options)
+        return self.server.http_app()
+
+
+class ProxyDriver(FastDriver):
+    """A governed `fastmcp` server in front of the server at `upstream`."""
+
+    def app(self, governed, upstream, namespace=None, **options):
+        self.server = governed_fastmcp.GovernedServer("gateway", **options)
+        if namespace:
+            self.server.mount(create_proxy(upstream), namespace)
+        else:
+            provider = ProxyProvider(create_proxy(upstream).client_factory)
+            self.server.add_provider(provider)
+            self.server.add_middleware(ProxyMetadataMiddleware(provider))
         return self.server.http_app()

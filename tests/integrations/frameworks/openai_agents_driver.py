@@ -93,8 +93,9 @@ class Driver(BaseDriver):
 
         return lookup
 
-    def build(self, tools, governed, ungated=(), **options):
-        self.runner, self.options = (GovernedRunner, {"ungated": ungated}) if governed else (Runner, {})
+    def build(self, tools, governed, ungated=(), hide_denied_tools=False, **options):
+        gates = {"ungated": ungated, "hide_denied_tools": hide_denied_tools}
+        self.runner, self.options = (GovernedRunner, gates) if governed else (Runner, {})
         self.threads = defaultdict(lambda: SQLiteSession("s"))
         tools = [function_tool(each) if hasattr(each, "__name__") else each for each in tools]
         self.make = lambda: Agent("shop", model=ScriptedModel(self.script), tools=tools, **options)

@@ -68,13 +68,22 @@ class Driver(BaseDriver):
 
         return lookup
 
-    def build(self, tools, governed, ungated=(), capabilities=(), output_type=str, **options):
+    def build(
+        self,
+        tools,
+        governed,
+        ungated=(),
+        capabilities=(),
+        output_type=str,
+        hide_denied_tools=False,
+        **options,
+    ):
         self.threads = defaultdict(list)
         self.agent = Agent(
             model(self.script),
             tools=tools,
             output_type=[output_type, DeferredToolRequests],
-            capabilities=[*[Governance(ungated)] * governed, *capabilities],
+            capabilities=[*[Governance(ungated, hide_denied_tools)] * governed, *capabilities],
             **options,
         )
 

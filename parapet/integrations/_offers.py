@@ -1,0 +1,189 @@
+"""How an adapter or an MCP server decides which definitions a model is offered."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from parapet.errors import Refusal, pass_on
+from parapet.gate import workers
+from parapet.gate.block import current
+from parapet.gate.call import Call, CallState
+from parapet.gate.decide import NO_GOVERNOR, keeper_for
+from parapet.gate.definitions import Definition, screen_of
+from parapet.gate.prompts import cause_of
+from parapet.integrations import _tools
+from parapet.policy.decide import Verdict
+from parapet.policy.load.pins import FIELDS, Remote
+from parapet.policy.vocabulary import MCP_KINDS, MODEL, Resource, labels_by_name
+from parapet.values.definitions import Body, shown_name, tools_in
+
+T = TypeVar("T")
+
+RESERVED = f"a tool's name may not start with {' or '.join(map(json.dumps, MCP_KINDS))}"
+_MODEL = Resource("Model", "model")
+_MOST_SERVER_TEXTS = 256
+_server_texts: dict[str, None] = {}
+
+
+def tool(
+    name: str,
+    description: str | None,
+    schema: Body,
+    function: Callable[[], _tools.Function | None] | None = None,
+    *,
+    remote_name: str | None = None,
+    is_strict: bool = False,
+    **more: Any,
+) -> Definition:
+    """A tool's definition. `more` are its other fields, under MCP's names.
+
+    `function` gives the gated function that a call would run, or None if there is none in reach. Leave it
+    out where calls pass no gate. `remote_name` is the tool's name on its MCP server, if it is on one.
+    """
+    body = {"name": name, "description": description or "", "inputSchema": schema}
+    if more:
+        body |= {key: value for key, value in more.items() if value is not None}
+    remote = None if remote_name is None else Remote(remote_name, body, is_strict)
+    fault = RESERVED if ":" in name and labels_by_name(name) else None
+    return Definition(name, body, remote, function and functools.partial(resource_of, name, function), fault)
+
+
+def resource_of(name: str, function: Callable[[], _tools.Function | None]) -> Resource:
+    """A decorator may give a tool another name, and labels."""
+    guard = _tools.decorator_of(function())[0]
+    return guard.resource if guard else Resource("Tool", name)
+
+
+def declared(declaration: Body) -> Definition:
+    """For a tool in a provider's own form."""
+    name = next((name for name, _ in tools_in(declaration, True)), declaration.get("type", ""))
+    return Definition(str(name), declaration)
+
+
+def as_listed(listed: Any) -> Remote:
+    """For the `mcp` package's own `Tool`."""
+    return Remote(listed.name, listed.model_dump(by_alias=True, exclude_none=True, include=_LISTED))
+
+
+_LISTED = {*FIELDS, "input_schema", "output_schema"}
+
+
+async def offered(
+    items: Sequence[T],
+    definitions: Sequence[Definition],
+    write: Callable[[T, Body], T],
+    *,
+    hides: bool = False,
+    model: str | None = None,
+    blocking: bool = False,
+) -> list[T]:
+    """Those of `items` that may be offered. `write` gives a copy of one with an altered definition.
+
+    Each that is withheld or altered is audited. With `hides`, a tool that no call could pass is left out
+    too, which is no decision. With `blocking`, this never suspends.
+    """
+    block = current.get()
+    keeper = keeper_for(block)
+    policies = keeper.policies
+    screen = screen_of(policies) if policies else None
+    unsure = [
+        at for at, each in enumerate(definitions) if hides or not (screen and screen.is_known_clean(each))
+    ]
+    if not unsure:
+        return list(items)
+    asking = Call(MODEL, _MODEL, block, block.principal if block else None, None, raises=False, model=model)
+    bodies: dict[int, Body | None] = {}
+    decided: list[tuple[CallState, Verdict]] = []
+
+    def judge(at: int, definition: Definition) -> None:
+        state = None
+        try:
+            if screen is None:
+                raise Refusal(NO_GOVERNOR)
+            resource = definition.resource() if hides and definition.resource else None
+            if resource and not screen.could_pass(resource, asking):
+                bodies[at] = None
+                return
+            if hides and screen.is_known_clean(definition):
+                return
+            verdict = screen.judge(definition, state := state_of(definition), keeper.gatherer)
+        except Exception as error:  # noqa: BLE001 - failing closed is the point
+            pass_on(error)
+            verdict = Verdict.failure(cause_of(error))
+        if verdict:
+            decided.append((state := state or state_of(definition), verdict))
+            bodies[at] = state.payload if verdict.effect == "allow" else None
+
+    def state_of(definition: Definition) -> CallState:
+        noted = {"definition": shown_name(definition.name)}
+        return CallState(asking.but(payload=definition.body, noted=noted), policies)
+
+    def judge_all() -> None:
+        for at in unsure:
+            judge(at, definitions[at])
+
+    judge_all() if blocking else await workers.gates.run_async(judge_all)
+    for state, verdict in decided:
+        keeper.conclude(state, verdict)
+    return [
+        write(item, body) if (body := bodies.get(at)) else item
+        for at, item in enumerate(items)
+        if bodies.get(at, item) is not None
+    ]
+
+
+async def in_prompt(
+    items: Iterable[T], read: Callable[[T], Definition], write: Callable[[T, Body], T], **options: Any
+) -> list[T]:
+    """`offered`, ahead of a prompt's own decision, which denies it if there is no governor or principal."""
+    block, items = current.get(), list(items)
+    if block is None or keeper_for(block).policies is None:
+        return items
+    return await offered(items, list(map(read, items)), write, **options)
+
+
+async def offered_text(name: str, text: str) -> str:
+    """A server's instructions as a model may read them, which is nothing if they are withheld."""
+    definition = Definition(name, {"instructions": text})
+    return "".join(await offered([text], [definition], lambda _, body: str(body["instructions"])))
+
+
+def refusal(definition: Definition) -> str | None:
+    """For a call of a tool that its name or its pin rules out: audit the denial, and return its reason."""
+    return _tools.deny(definition.name, fault) if (fault := fault_of(definition)) else None
+
+
+def fault_of(definition: Definition) -> str | None:
+    policies = keeper_for(current.get()).policies
+    try:
+        return screen_of(policies).fault_of(definition) if policies and policies.pins else definition.fault
+    except Exception as error:  # noqa: BLE001 - failing closed is the point
+        pass_on(error)
+        return cause_of(error)
+
+
+def has_pins() -> bool:
+    policies = keeper_for(current.get()).policies
+    return bool(policies and policies.pins)
+
+
+# Some frameworks join a server's text to the agent's instructions, which support answers and arguments.
+
+
+def note_server_text(text: str) -> None:
+    for form in filter(None, (text, text.strip())):
+        _server_texts.pop(form, None)
+        _server_texts[form] = None
+    for oldest in list(_server_texts)[:-_MOST_SERVER_TEXTS]:
+        _server_texts.pop(oldest, None)
+
+
+def own_words(instructions: str) -> str:
+    """`instructions` without the lines that a server wrote."""
+    for text in sorted(_server_texts.copy(), key=len, reverse=True):
+        if text in instructions:
+            instructions = f"\n{instructions}\n".replace(f"\n{text}\n", "\n")[1:-1]
+    return instructions
