@@ -12,6 +12,7 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
 
 from parapet.errors import GovernanceDenied
+from parapet.gate.block import current
 from parapet.gate.definitions import Definition
 from parapet.integrations import _mcp_reads, _offers
 from parapet.policy.vocabulary import MCP_RESOURCE
@@ -77,9 +78,13 @@ class _Resources:
     def __init__(self, toolset: Any, is_governed: Callable[[Any], bool]) -> None:
         self._toolset, self._is_governed = toolset, is_governed
 
+    def _gates(self, context: Any) -> bool:
+        """Older releases do not say which run is reading."""
+        return current.get() is not None if context is None else self._is_governed(context)
+
     async def listed(self, readonly_context: Any = None) -> list[str]:
         names: list[str] = await type(self._toolset).list_resources(self._toolset, readonly_context)
-        if readonly_context is None or not self._is_governed(readonly_context):
+        if not self._gates(readonly_context):
             return names
         names = await _offers.in_prompt(
             names, lambda name: Definition(MCP_RESOURCE + name, {"name": name}), lambda name, _: name
@@ -91,7 +96,7 @@ class _Resources:
         from mcp.types import TextResourceContents  # Only an agent with such a toolset has the package.
 
         toolset = self._toolset
-        if readonly_context is None or not self._is_governed(readonly_context):
+        if not self._gates(readonly_context):
             return await type(toolset).read_resource(toolset, name, readonly_context)
         uri = str((await toolset.get_resource_info(name, readonly_context))["uri"])
         contents: list[Any] = []

@@ -53,7 +53,7 @@ def _remote_name(tool: FunctionTool) -> str | None:
     origin = sdk.get_function_tool_origin(tool)
     if origin is None or origin.type != "mcp":
         return None
-    binding = getattr(tool, "_mcp_tool_binding", None)  # Without it, a prefixed name matches no pin.
+    binding = getattr(tool, "_mcp_tool_binding", None)  # Older releases do not say.
     return str(binding[1]) if binding else tool.name
 
 

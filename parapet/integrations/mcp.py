@@ -12,6 +12,7 @@ from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.gate.definitions import Definition
 from parapet.gate.guard import Invocation, invocations
 from parapet.integrations import CannotGovern, _denials, _mcp_reads, _offers, _tools
+from parapet.integrations._versions import needs
 from parapet.lazy import require_extra
 from parapet.policy.vocabulary import MCP_PROMPT, MCP_RESOURCE
 from parapet.values.definitions import Body
@@ -21,9 +22,12 @@ try:
     from mcp.server import OutgoingMiddleware
     from mcp.server.mcpserver import Context, MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
+    from mcp.server.mcpserver.resources import ResourceManager
     from mcp.server.mcpserver.tools import Tool
     from mcp.types import INVALID_REQUEST, CallToolResult, TextContent
     from pydantic import BaseModel
+
+    needs(ResourceManager, "_resources", "_encoded_uris")
 except ImportError:
     require_extra("mcp", "mcp", needed_by=__name__)
     raise

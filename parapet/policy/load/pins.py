@@ -47,8 +47,8 @@ class Pins:
             for name, body in tools.items():
                 # A client of several servers puts each one's name first. No other prefix will do, or a
                 # server could rename a tool out of the policies that name it.
-                self._by_name[name].append(body)
-                self._by_name[f"{server}_{name}"].append(body)
+                for known_as in (name, f"{server}_{name}", f"mcp_{server}__{name}"):
+                    self._by_name[known_as].append(body)
 
     def fault_of(self, name: str, remote: Remote) -> str | None:
         """Why the tool that policies know as `name` may not be used, if so."""
