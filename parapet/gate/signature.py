@@ -92,7 +92,9 @@ _CLASSES = {
     "langchain_core": {"RunnableConfig", "InjectedToolArg", "_DirectlyInjectedToolArg", "BaseRunManager"},
     "mcp": {"Context", "Resolve"},
     "pydantic_ai": {"RunContext"},
+    "strands": {"Agent", "ToolContext"},
     "uncalled_for": {"Provider"},
+    "workflows": {"Context"},  # LlamaIndex's.
 }
 """By package: the types that are injected, and the markers of injection. Subclasses count."""
 _DEFAULTS = {"uncalled_for": {"Dependency"}}

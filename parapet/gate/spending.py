@@ -139,6 +139,8 @@ def _count(value: Any, *paths: str) -> int:
 
 def _reported(response: Any) -> TokenCount:
     usage = next((found for path in _HOLDERS if (found := _at(response, path)) is not None), None)
+    if usage is None and isinstance(dumped := _at(response, "usageMetadata"), Mapping):  # As on the wire.
+        usage = {re.sub("(?=[A-Z])", "_", name).lower(): count for name, count in dumped.items()}
     if usage is None:
         return TokenCount()
     # LiteLLM repeats Anthropic's counts beside a total that has them already.
