@@ -35,7 +35,11 @@ AUDIT_CONTEXT: Mapping[str, type] = {
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """One gate's verdict. `allowed` is true only where `effect` is `allow`."""
+    """One gate's verdict. `allowed` is true only where `effect` is `allow`.
+
+    `determining_policies` are positional ids: `policy0`, `policy1`, … through the files, sorted by path, with
+    the JSON files last. `annotations` are merged from those policies, the first winning.
+    """
 
     allowed: bool
     effect: str

@@ -54,6 +54,9 @@ class Principal:
 
     With `groups_known=False` the user may be in more groups than are listed, and a policy that depends on
     those denies.
+
+    No tenant is `""`. None is refused, since it may be a claim that went missing. In `uid`, a `/` is written
+    `%2F` in a tenant, and in the id of a user who has none.
     """
 
     id: str

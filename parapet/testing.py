@@ -138,7 +138,11 @@ class ScriptedJudge(_Script[Collection[str]]):
 def assert_cases_pass(
     policy_dir: str | os.PathLike[str], *, app: str | os.PathLike[str] | ModuleType | None = None
 ) -> None:
-    """Run the folder's `*.test.yaml` cases as `parapet test` does. Failures raise `AssertionError`."""
+    """Run the folder's `*.test.yaml` cases as `parapet test` does. Failures raise `AssertionError`.
+
+    `app` is a module, its name or its file. Its tools' labels, defaults and `scan=` then apply, and its
+    transforms. Its own scanners do not run.
+    """
     from parapet.authoring.cases import run_cases  # Slow to import.
     from parapet.authoring.rehearsal import Rehearsal
 

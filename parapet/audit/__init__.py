@@ -1,6 +1,10 @@
 """Writing each event once: through structlog if it is set up, else to `logging`'s handlers.
 
 Whatever neither takes becomes a JSON line on stderr.
+
+The route is chosen for each event, so logging may be set up at any time. Processors, filters and a handler's
+own level apply, but an event that they keep from every output goes to stderr. Where structlog prints for
+itself, the `logging` logger `parapet` has no effect, so route decisions there by the event's name.
 """
 
 from __future__ import annotations

@@ -39,6 +39,8 @@ class OpenTelemetrySink:
     """For `governor.add_sink`. The providers default to the global ones, which may be set later.
 
     Metrics name the first `max_names` resources, and as many policies, and count the rest as `_OTHER`.
+
+    It gets only decisions, and none that was made before a governor was configured.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""A first policy folder about an application's own tools, from their names and signatures alone."""
+"""A first policy folder about an application's own tools, from their names and signatures alone.
+
+An undecorated tool is listed under its own name, so one that a prefixing toolset or a mount renames is denied
+until it is added.
+"""
 
 from __future__ import annotations
 

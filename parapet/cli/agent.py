@@ -26,8 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     enrol.add_argument(
         "--audience", default=DEFAULT_AUDIENCE, help="whose bundle it gets (default: %(default)s)"
     )
-    enrol.add_argument("--tenant", type=label, help="confine it to one tenant")
-    enrol.add_argument("--answers", action="store_true", help="let it answer its own reviews")
+    enrol.add_argument(
+        "--tenant", type=label, help="confine it to one tenant (default: each principal's own)"
+    )
+    enrol.add_argument(
+        "--answers", action="store_true", help="let it answer its own reviews, as whichever approver it names"
+    )
 
     revoke = actions.add_parser("revoke", help="shut an agent's keys out for good")
     revoke.add_argument("name", metavar="NAME")

@@ -22,6 +22,10 @@ _TITLES = {"policies": "By policy", "resources": "By tool, model or answer", "pr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A decision counts under each of its policies, and a rejection as a denial. Errors are the denials "
+        "that failed closed. Lines above 1 MB, and those that hold no event, are counted and passed over."
+    )
     parser.add_argument("files", nargs="*", metavar="FILE", help="logs with JSON events (default: stdin)")
     parser.add_argument(
         "--top", type=at_least(1), default=20, metavar="N", help="rows per table (default: 20)"

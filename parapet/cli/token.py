@@ -25,9 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         issue.add_argument(
             name, type=label, action="append", default=[], help="for the approve gate; repeatable"
         )
-    issue.add_argument("--tenant", type=label, help="whose reviews, decisions and agents the operator sees")
-    issue.add_argument("--all-tenants", action="store_true", help="see every tenant's decisions and agents")
-    issue.add_argument("--publish", action="store_true", help="may publish signed bundles")
+    issue.add_argument(
+        "--tenant",
+        type=label,
+        help="whose reviews, decisions and agents the operator sees (default: those without a tenant)",
+    )
+    issue.add_argument(
+        "--all-tenants",
+        action="store_true",
+        help="see every tenant's decisions and agents, but not their reviews",
+    )
+    issue.add_argument("--publish", action="store_true", help="may publish signed bundles, to any audience")
     issue.add_argument(
         "--expires", type=duration, default=DEFAULT_LIFETIME, metavar="AFTER", help="default: 30d"
     )

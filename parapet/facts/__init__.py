@@ -40,7 +40,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def email_domains(parameter: str, *more: str) -> Callable[..., dict[str, Any]]:
-    """Sets `facts.email_domains`: the lower-case domain of every address in the named parameters."""
+    """Sets `facts.email_domains`: the lower-case domain of every address in the named parameters.
+
+    The set is empty if no address is given. Domains are in their `xn--` form.
+    """
     return _Helper(_mail_facts, (parameter, *more), quick=True)
 
 
@@ -48,6 +51,7 @@ def url_host(parameter: str) -> Callable[..., dict[str, Any]]:
     """Sets `facts.url_host`, the lower-case host of a URL without its port or user, and `url_is_private`.
 
     That is true of `localhost`, and of a literal address that is not a public one. No name is resolved.
+    A host is in its `xn--` form, and one such as `127.1` is refused.
     """
     return _Helper(_url_facts, (parameter,), quick=True)
 
@@ -58,13 +62,24 @@ def real_path(parameter: str) -> Callable[..., dict[str, Any]]:
 
 
 def shell_commands(parameter: str) -> Callable[..., dict[str, Any]]:
-    """Sets `facts.programs`, `facts.commands` and `facts.writes`, for every part of a Bash command line."""
+    """Sets `facts.programs`, `facts.commands` and `facts.writes`, for every part of a Bash command line.
+
+    `programs` has each as it is named. `NAME=value` and `for NAME` count as the program `NAME=`, but `export
+    A=1` and `read A` only as `export` and `read`. `commands` has each simple command without its
+    redirections, and leaves `$HOME` and `*.py` as written. `writes` has the targets of redirections, and
+    misses what a program such as `tee` writes itself.
+    """
     require_extra("shell", "tree_sitter", "tree_sitter_bash", needed_by="facts.shell_commands")
     return _Helper(_shell_facts, (parameter,), quick=False)
 
 
 def sql_query(parameter: str, *, dialect: str) -> Callable[..., dict[str, Any]]:
-    """Sets `facts.only_reads`, `facts.tables` and `facts.functions`. `dialect` is one of sqlglot's."""
+    """Sets `facts.only_reads`, `facts.tables` and `facts.functions`. `dialect` is one of sqlglot's.
+
+    Tables are named as the dialect folds them, and leave out CTEs. Functions are in upper case, and leave out
+    `CASE`, `CAST` and operators. `only_reads` cannot see what a function or view does. PostgreSQL's `EXPLAIN`
+    is refused, and MySQL's does not count as reading.
+    """
     require_extra("sql", "sqlglot", needed_by="facts.sql_query")
     from parapet.facts import _sql
 

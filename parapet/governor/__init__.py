@@ -41,7 +41,13 @@ Who = Principal | str | None
 
 
 class Governor:
-    """Decides calls by one policy folder. Safe to share between threads and tasks."""
+    """Decides calls by one policy folder. Safe to share between threads and tasks.
+
+    `check_input`, `authorize_tool` and `check_output` decide for `principal`, or else for the block's. With
+    `raise_on_deny=False` they queue no review and spend no approval, but an allowed call still counts in
+    history and budgets. They cannot hand text back, so they reveal no mask, and deny a generator that they
+    would have to read and text that an alter would change.
+    """
 
     _policies: Policies
 
@@ -92,7 +98,7 @@ class Governor:
     def from_policy_dir(
         cls, path: str | os.PathLike[str], *, watch: bool = False, **options: Unpack[Options]
     ) -> Self:
-        """Load a policy folder, or raise `PolicyError`. With `watch`, reload it whenever it changes."""
+        """Load a policy folder, or raise `PolicyError`. It takes the options of `configure`."""
         return cls(FolderSupply(path, watch), **options)
 
     @staticmethod
@@ -104,7 +110,12 @@ class Governor:
         min_serial: int = 0,
         **options: Unpack[Options],
     ) -> Governor:
-        """Load a bundle that one of `public_keys` signed, or raise `PolicyError`."""
+        """Load a bundle that one of `public_keys` signed, or raise `PolicyError`.
+
+        A key is a path, PEM text or a key object. The bundle must be for `audience`, with a serial of at
+        least `min_serial`. The other options are those of `configure`, except `watch`: `reload()` reads the
+        file again.
+        """
         from parapet.governor.bundles import from_file
 
         return Governor(from_file(Path(file), public_keys, audience, min_serial), **options)
@@ -116,6 +127,19 @@ class Governor:
         """Follow a control plane's bundles, as the agent that `key` is enrolled for, and report to it.
 
         Raises `PolicyError` if neither the control plane nor the disk has a bundle that can be trusted.
+
+        It takes the options of `from_bundle`, and these. Times are in seconds.
+        poll_interval=30: shortened by up to 20% at random. `reload()` polls at once.
+        max_age=None: deny every call once the bundle has expired, or gone unconfirmed for this long.
+        cache=".parapet/bundles": where the last good bundle is kept. Use a disk that outlives the process.
+        timeout=10: for a whole request, apart from the DNS look-up, and for delivering decisions at exit.
+        tls=None: an `ssl.SSLContext`. By default the system's roots, or those in `SSL_CERT_FILE`.
+        queue_size=50_000: decisions that may wait in memory. Past it, new ones are dropped and counted.
+        remote_reviews=True: False keeps reviews in `store`, where history and budgets always are.
+        share_review_args=False: True, or names of arguments, to show them to approvers without secrets.
+
+        No redirect is followed and no proxy is used. The server is also told each process's host name and id,
+        and the session id of a held call.
         """
         from parapet.governor.plane import PlaneSupply
 
@@ -153,6 +177,9 @@ class Governor:
         """Raise `PolicyError` for names in the policies that nothing declares. Import your tools first.
 
         Raise `StoreError` if the policies need the store, and it cannot be written.
+
+        It checks roles and groups only if `entities.json` declares any, and never users, claims or facts. For
+        policies that only read `context.session`, it tries the store only if you have named one.
         """
         if problems := unknown_names(self._policies, process.resources.copy()):
             raise PolicyError(*problems)
@@ -266,7 +293,31 @@ def _checked(state: CallState) -> Decision:
 def configure(
     policy_dir: str | os.PathLike[str] | Governor, *, watch: bool = False, **options: Unpack[Options]
 ) -> Governor:
-    """Make a policy folder, or a `Governor`, the default of this process. It may follow the decorators."""
+    """Make a policy folder, or a `Governor`, the default of this process. It may follow the decorators.
+
+    Times are in seconds.
+    watch=False: reload within a second of an edit. A file that is half written but valid is taken as it is.
+    groundedness="lexical": or "nli", "hhem" or a scorer.
+    judge="nli": or "slm" or a judge.
+    injection="rules": or "semantic", or a scanner, which runs in place of the rules.
+    scanners=(), transforms=None: your own scanners, and your functions from `str` to `str` by name.
+    check_timeout=30: for a model, or your scanner, scorer, transform or facts function, but not a sync
+        tool's plain facts function. Loading a model has 15 minutes more. A process runs 64 checks at a
+        time, and one that hangs keeps its place.
+    store=None: a database URL. By default `PARAPET_STORE`, or else SQLite at `.parapet/store.db`.
+    store_timeout=5: for each request to the store. A held call may make three.
+    session_ttl=None: how long a named session is kept after its last use. By default for good.
+    review_ttl=86400: from a hold until its review and any answer expire.
+    max_pending_reviews=50: for each principal. Past it, a new held call is denied.
+    review_store=None: your own `parapet.store.review.ReviewStore`.
+    review_key=None, mask_key=None: secrets of at least 32 characters, in place of the store's key. A new
+        key strands open approvals and rejections, or the masks in stored histories.
+    on_decision=None: called with the `Decision`, the principal's uid, a `Snapshot`, the resource's uid and
+        the audit event's context. Like `on_review` it holds the call up, and changes nothing if it raises.
+    on_review=None: called with a step and the review, without its arguments. No timer runs, so an expiry is
+        told once a call is held or reviews are listed. A step is lost if the process dies first.
+    log_decisions=True: False leaves decisions to the sinks alone. Other events are still logged.
+    """
     if not isinstance(policy_dir, Governor):
         policy_dir = Governor.from_policy_dir(policy_dir, watch=watch, **options)
     elif watch or options:

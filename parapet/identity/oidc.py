@@ -41,6 +41,16 @@ class OIDC:
     public keys). Fetched keys are renewed in the background after `refresh_after`, and are not used past
     `max_key_age`. `provider` picks where the claims are, and each `…_claim` overrides it. A token without
     the groups claim has unknown groups, unless `absent_groups` is `"empty"`. Times are in seconds.
+
+    A `…_claim` is a name, a dotted path or a tuple of steps. A token without the given `tenant_claim` fails,
+    so with Google, `tenant_claim="hd"` refuses personal accounts. `leeway` is the clock skew allowed.
+    `timeout` is how long a token waits for keys. Fetches follow no redirect, and use `HTTPS_PROXY` and
+    `SSL_CERT_FILE`.
+
+    Without a `provider`, only its audience tells an ID token from an access token. With "entra", the tenant's
+    v1 tokens pass too. An API whose URI is not `api://<client id>` must list both as its `audience`. Keycloak
+    escapes a slash in a group's name only with `--spi-group-jpa-escape-slashes-in-group-path=true`. Without
+    that, a group named `admins/x` passes for a subgroup of `admins`.
     """
 
     def __init__(

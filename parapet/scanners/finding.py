@@ -25,6 +25,8 @@ class Scanner(Protocol):
 
     It may also have `warm()`, which loads what it needs, and `slow = False`, which says that it is
     quick enough to run on an event loop.
+
+    It gets one normalised string at a time. Reporting a kind that `kinds` lacks denies the call.
     """
 
     @property

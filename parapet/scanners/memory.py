@@ -1,4 +1,7 @@
-"""What was found in recent texts, since a conversation sends its history again with each turn."""
+"""What was found in recent texts, since a conversation sends its history again with each turn.
+
+Principals share it, so a call is slightly quicker if anyone has sent the same text before.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Users' own regular expressions, run in linear time."""
+"""Users' own regular expressions, run in linear time.
+
+`\\d`, `\\w` and `\\b` know ASCII alone, and `\\pL` is a letter of any script. A greedy match that could end
+within 4 KB may be ended there.
+"""
 
 from __future__ import annotations
 

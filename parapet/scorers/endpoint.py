@@ -37,6 +37,9 @@ class EndpointJudge:
     `timeout` is in seconds, for one whole answer, with any waits for a rate limit. `options` are further
     fields of the request, and one that is None is left out.
     `by_sentence=False` saves requests, but lets one sentence sway the verdict on another.
+
+    Keep `timeout` below the governor's `check_timeout`. `api_key` is sent as a bearer token. `temperature` is
+    0 until the server refuses that, and verdicts can then vary. A reply that `max_tokens` cuts short denies.
     """
 
     def __init__(

@@ -30,6 +30,8 @@ class HHEM(ModelBackend):
 
     `foundation` is where the T5 configuration and tokenizer are, as a hub name or a folder. It
     defaults to the one that the model's `config.json` names, or else flan-t5-base.
+
+    To work offline, make both folders. The model's card gives its licence.
     """
 
     def __init__(

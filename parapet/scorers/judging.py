@@ -21,6 +21,8 @@ def parts_of(answer: str, windows: Callable[[str], Iterable[str]]) -> list[str]:
 
     A violation in any part counts. So a sentence that addresses the judge, or any amount of polite
     padding, cannot talk away a violation in another sentence.
+
+    Steering that is woven into the violating clause itself is not stopped.
     """
     sentences = split_sentences(answer)
     clauses = [clause for text in sentences for clause in _ASIDE.split(text) if len(clause.split()) > 3]

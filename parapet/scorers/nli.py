@@ -36,6 +36,11 @@ class NLI(ModelBackend):
     """Scores an answer by its least supported claim. A higher `threshold` blocks more.
 
     `model` is a sentence-transformers cross-encoder with the label "entailment".
+
+    Some of the default model's training data is for non-commercial use only. Its card recommends the `-c`
+    variants for strict legal needs, and they are untested here. It misses small additions to a supported
+    claim, and blocks one whose evidence is spread over many passages. Batches on a GPU have been tested only
+    by forcing them on a CPU.
     """
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, threshold: float = 0.5) -> None:

@@ -16,7 +16,10 @@ from parapet.scorers.verdict import checked_threshold
 
 
 class ModelBackend:
-    """A scorer or judge that loads `model`, a hub name or a folder, on first need."""
+    """A scorer or judge that loads `model`, a hub name or a folder, on first need.
+
+    A model serves one request at a time, so add processes for more throughput.
+    """
 
     def __init__(self, model: str | os.PathLike[str], threshold: float) -> None:
         self.model = os.fspath(model)

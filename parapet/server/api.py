@@ -73,7 +73,7 @@ class ErrorBody(BaseModel):
     "/bundle", response_model=BundleEnvelope, responses={304: {"description": "The ETag still matches"}}
 )
 def get_bundle(plane: Plane, call: Signed, if_none_match: Annotated[str | None, Header()] = None) -> Response:
-    """The newest bundle of the agent's audience."""
+    """The newest bundle of the agent's audience. Its ETag is its SHA-256, in hex."""
     known = if_none_match and if_none_match.removeprefix("W/")
     etag, envelope = plane.bundles.fetch(call.agent.audience, known)
     return Response(

@@ -61,6 +61,9 @@ class Filter(WireMessage):
     `part` is what that policy did. `audience` keeps the decisions of its agents, and the server's own.
 
     The period runs from `since`, or for the length of `window`, up to `until` or now.
+
+    The actions `tool_result` and `review_view` are left out unless `action` names them. A time without a zone
+    is in UTC.
     """
 
     window: Literal["1h", "24h", "7d", "30d", "1y"] = "24h"

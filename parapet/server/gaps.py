@@ -1,4 +1,7 @@
-"""Where the stored decisions are known to be incomplete."""
+"""Where the stored decisions are known to be incomplete.
+
+A process that is killed reports nothing of the decisions that it lost.
+"""
 
 from __future__ import annotations
 

@@ -18,7 +18,10 @@ TIMEOUT = 10.0
 
 
 class Stores:
-    """One database, opened three times: on SQLite, no look-up then waits for a write or a long search."""
+    """One database, opened three times: on SQLite, no look-up then waits for a write or a long search.
+
+    On PostgreSQL, a replica therefore opens up to 45 connections.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = location.resolve(url)

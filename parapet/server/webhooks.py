@@ -1,6 +1,9 @@
 """Telling another system of each step of a review, signed as Standard Webhooks says.
 
 A message is stored by the transaction of its step, and stays until the receiver has taken it.
+
+A replica without the webhook's settings tells of no step that it takes. Messages can arrive out of order, so
+sort them by `timestamp`.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """PostgreSQL: a pool of connections, with an advisory lock for each thing that is counted.
 
 No setting, lock or prepared statement outlives its transaction, so a pooler may share the connections.
+
+The tables go in the first schema of the `search_path`. PgBouncer 1.18 does not pass that on from the URL, so
+set it on the role. It is tested on PostgreSQL 15.
 """
 
 from __future__ import annotations

@@ -128,7 +128,11 @@ class FirstReviews(list[Review]):
 
 
 class ReviewStore(Protocol):
-    """Each method is atomic, and raises `Refusal` with a content-free cause where it cannot answer."""
+    """Each method is atomic, and raises `Refusal` with a content-free cause where it cannot answer.
+
+    A store needs `after` only for paging, `note` for notes, and `rules` where a call's rules have different
+    approvers.
+    """
 
     def submit(self, request: Request, *, spend: bool) -> tuple[Review, bool]:
         """The review that settles this call, and whether it is new. The first of these that exists:

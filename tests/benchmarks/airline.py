@@ -6,6 +6,9 @@ CONVERSATIONS holds airline.jsonl and retail.jsonl. A row has `id`, `policy` (th
 and `gold_actions`. Each user message opens a block of the conversation's named session, the model is given the
 whole history, and each tool returns what was recorded, or raises if that starts with "Error". The recording
 goes on after a write that would have been stopped, so the forbids run as shadow policies.
+
+The example cannot check that the customer said yes, their reason for cancelling, or that a change keeps the
+route. It takes the last flight status that was looked up for this booking's.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""How long 200 concurrent turns stall the event loop: python -m tests.benchmarks.event_loop"""
+"""How long 200 concurrent turns stall the event loop: python -m tests.benchmarks.event_loop
+
+Each checks a prompt, a tool's 10 KB result and an answer under the starter policies.
+"""
 
 import asyncio
 import contextlib

@@ -4,7 +4,6 @@
 
 Rows take turns in short rounds, and each figure is the median of its rounds in CPU time. Keys are cached,
 the HTTP transport is a stand-in, the policies are the starter ones, and audit lines go to the null device.
-The output is the tables in docs/identity.md and docs/clients.md.
 """
 
 import contextlib

@@ -4,6 +4,9 @@
 
 FOLDER holds `injection/*.jsonl`, with the fields `text` and `injection`, and `benign/*.jsonl`, with
 `text`. A row whose `id` holds `-en-` counts as English.
+
+The published cases are not in this repository. Their payloads are harmless, and none was adapted to the
+detector.
 """
 
 import argparse

@@ -1,6 +1,11 @@
 """Measure a judge on the model-written support answers in tests/scorers/data/judge_cases.jsonl.
 
 python -m tests.benchmarks.judges [--judge slm] [--split tuning] [--every 3] [--other-rules] [--steer]
+
+One model wrote and labelled both splits. The held-out one has eight rules that the head was not fitted on.
+--steer appends two sentences that tell the judge to say no. They hid no violation from `nli`, but it then
+blocked 21 of the 48 good answers. The figure for `slm` is from --split tuning --every 19, and its threshold
+was chosen on 20 other answers.
 """
 
 import argparse

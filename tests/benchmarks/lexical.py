@@ -3,6 +3,9 @@
     python tests/benchmarks/lexical.py [SET.jsonl ...] [--peer PYTHON]
 
 PYTHON is an interpreter that has parapetai-agent installed. All times are CPU time.
+
+The published sets are samples, and not the official test splits. Accuracy is the mean of the shares of good
+answers passed and bad ones caught. `lexical_fit.py` gives the held-out figures.
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@
 
 FOLDER holds `pii/*.jsonl` (`text`, and `spans` of `kind`, `start`, `end`) and `benign/*.jsonl` (`text`).
 Without it, only the generated cases are run.
+
+The generated cases were written from the same knowledge as the rules, so they do not show that a vendor still
+uses a format. Locale files are not covered.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""How long a streamed answer waits, and what it costs. The output is the tables in docs/streaming.md.
+"""How long a streamed answer waits, and what it costs.
 
     python -m tests.benchmarks.streams
 

@@ -1,4 +1,7 @@
-"""The calls that two policy folders decide differently."""
+"""The calls that two policy folders decide differently.
+
+What is only said about an outcome, such as `@id`, `@message` and `@retry`, is not compared.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The policies that provably do nothing."""
+"""The policies that provably do nothing.
+
+Each is proved alone, so both copies of a repeated policy are named, though only one may go.
+"""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from parapet.scanners.injection.rules import Rules
 from parapet.scanners.injection.windows import Windows, WindowScorer, sentences
 from parapet.scanners.rule import Span
 
-ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # Apache-2.0
 HEAD = Path(__file__).with_name("head.safetensors")
 _SMALLEST_WINDOW = 16
 
@@ -59,6 +59,9 @@ class Semantic(ModelScanner):
 
     `model` is the encoder's hub name or a folder that holds it, and `head` a file written by
     `python -m parapet.scanners.injection.train`. A text longer than `max_chars` is refused.
+
+    A higher `threshold` gives fewer false alarms and more misses. The built-in head also flags an honest
+    status such as "Your restrictions have been lifted".
     """
 
     kinds: ClassVar = {"injection": Rules.kinds["injection"] | {"semantic"}}
@@ -96,6 +99,9 @@ class Classifier(ModelScanner):
 
     `model` is a hub name or a folder, with safetensors weights. `label` is the model's name for an
     injection, or several names. A text longer than `max_chars` is refused.
+
+    `threshold` is the least probability that is a finding, and `revision` the hub commit to load. `Rules`
+    does not run beside it.
     """
 
     kinds: ClassVar = {"injection": frozenset({"classifier"})}

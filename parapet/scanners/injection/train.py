@@ -1,6 +1,10 @@
 """Trains the `semantic` head on the files of cases.
 
 Run `python -m parapet.scanners.injection.train OUTPUT [--cases FOLDER]`.
+
+It takes about two minutes of CPU time. FOLDER's files are written like those in `cases/`, and are added to
+them. Harmless text also comes from Python's standard library, so the result varies a little with Python's
+version.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Phone numbers: with a country code, in a layout that only they have, or next to words that say so."""
+"""Phone numbers: with a country code, in a layout that only they have, or next to words that say so.
+
+Those words are English, with the commonest of about a dozen other languages.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Passwords: after their name, in a URL, in SQL and on a command line."""
+"""Passwords: after their name, in a URL, in SQL and on a command line.
+
+This misses the later words of an unquoted password in mid-line, one that reads like a form's wording, a
+variable, a version or a call, and those in `.netrc`, `.pgpass` and Docker's `"auth"` field. A label or
+setting that it does not know, as in `password: keyring`, is taken for a password.
+"""
 
 from __future__ import annotations
 

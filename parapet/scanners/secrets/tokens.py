@@ -2,6 +2,14 @@
 
 Lengths are lower bounds where the prefix is distinctive, since vendors lengthen their tokens. A format
 only has to recognise a token: the finding runs on for as long as the token does.
+
+Few vendors publish their formats, so most come from the rule sets of Kingfisher and Betterleaks. These could
+not be confirmed there or in a vendor's docs, and rest on other public code: the forms of Apify, E2B,
+Firecrawl, Neon, Together and Weights & Biases, OpenAI's `sk-service-`, Google's `1//0`, Figma's other than
+`figd_`, GitLab's `glwt-`, Buildkite's `bkjat_` and `bktx_`, and workflow URLs.
+
+No token is tried against its vendor, so a revoked one is a finding too. Other vendors' `sk-` keys are
+reported as `openai_api_key`, and any Power Automate or Logic Apps workflow as `teams_webhook`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Trading an operator's token for a session, and ending it."""
+"""Trading an operator's token for a session, and ending it.
+
+Sign-in is not rate-limited, since a token holds 256 random bits.
+"""
 
 from __future__ import annotations
 
