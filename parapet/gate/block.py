@@ -160,6 +160,8 @@ class governance:
     `context.session` in memory for this block, and `session="<id>"` keeps it in the store, under this
     principal. A nested block changes the principal and inherits the rest: a session that it names is
     read and recorded beside its opener's.
+
+    Calls under a nested governor are recorded for the enclosing ones too, so they must share a store.
     """
 
     def __init__(
@@ -210,6 +212,9 @@ class delegate(governance):
 
     A call here must be allowed for the delegate and for everyone above it. History, budgets and reviews
     stay those of the outermost principal.
+
+    Everyone's holds and alters apply. A `governance()` block for someone else inside it adds one more
+    delegate. Policies cannot read who the delegates are.
     """
 
     def __init__(self, principal: Principal | str) -> None:
@@ -243,6 +248,9 @@ class HeldCall:
         """Call the governed `function` with `args`, each in the place that its signature gives it.
 
         `hidden` are those that `args` leaves out: what a framework injects, and a model's credentials.
+
+        Call it in a block of the same principal. A copied or pickled `HeldCall` has lost its conversation,
+        which rules on `origins` and `seen` need.
         """
         signature, given = inspect.signature(function), {**self.args, **hidden}
         bound = signature.bind_partial()

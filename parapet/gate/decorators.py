@@ -54,6 +54,15 @@ def governed_tool(
     An answer may rely on a result once a model has been shown it; with `source=True` at once, and with
     `source=False` never. `facts` is a function, or a list of them, of some of the tool's parameters; what
     it returns becomes `context.facts`. `scan` names the only parameters whose text is scanned.
+    `name` is by default the function's, and `labels` put the tool `in Label::"…"`.
+
+    An async facts function of a sync tool runs under `asyncio.run` on another thread, so it cannot use Trio
+    or a client of your event loop. If another task changes an argument during an async look-up, the call is
+    denied. In an instance of a plain class, that misses a change which is undone in time, or made to a list
+    that only its methods read.
+
+    Scanners miss what is worked out later: a plain property, a relationship that is not yet loaded, a model's
+    private attributes, and what a serializer writes only when it is given a context.
     """
     return _govern(function, "Tool", name=name, labels=labels, source=source, facts=facts, scan=scan)
 
@@ -65,7 +74,8 @@ def governed_model(*, name: str | None = None, scan: Names | None = None) -> Cal
 def governed_model(function: Any = None, /, *, name: str | None = None, scan: Names | None = None) -> Any:
     """Decide on the text in the arguments before the model sees it, as `Model::"<name>"`.
 
-    `scan` names the only parameters that hold the prompt.
+    `scan` names the only parameters that hold the prompt. `extra_headers`, `extra_query`, `api_key` and
+    `timeout` never do. A parameter such as `system` or `instructions` is read as instructions.
     """
     return _govern(function, "Model", name=name, scan=scan)
 
@@ -77,7 +87,12 @@ def governed_answer(*, name: str | None = None, sources: str | None = None) -> C
 def governed_answer(function: Any = None, /, *, name: str | None = None, sources: str | None = None) -> Any:
     """Decide on the return value before the caller sees any of it, as `Answer::"<name>"`.
 
-    `sources` names a parameter whose value is added to the block's sources. A stream is held back whole.
+    `sources` names a parameter whose value is added to the block's sources. A list holds several. A model's
+    response is scored by its words, and any other structured answer as JSON.
+
+    A stream passes straight through if no policy reads it. Otherwise it is held whole, or released by
+    sentence if `checks.toml` says so. A held stream that the function returns is read before the return, so
+    that a web handler can still send 403. An async stream needs an `async def` for that.
     """
     return _govern(function, "Answer", name=name, sources=sources)
 

@@ -35,6 +35,8 @@ class Reviews:
     """Whatever takes `by` passes the `approve` gate, and raises `GovernanceDenied` if it is refused.
 
     An unknown or already answered review raises `ReviewError`, and a store that fails `StoreError`.
+
+    A note has at most 1,000 characters, and is stored but not logged.
     """
 
     def __init__(self, keeper: Gatekeeper) -> None:

@@ -64,6 +64,11 @@ class GovernanceMiddleware:
     `public` lists the paths that need no token, each exact or ending in `/*`; they run with no principal.
     `session` and `facts` are those of `governance()`, or functions of the ASGI scope that return them.
     `resource_metadata` is the address that a 401 points MCP clients to.
+
+    `token` reads the token from the scope, in place of `Authorization: Bearer`. An MCP session is sealed with
+    a key of this process, so its requests must all reach that one. Any other gets 404 `unknown_session`. If a
+    response is cut short, the sync answers that it left open are closed. Async ones, those of a nested block
+    or a WebSocket, and your own generator around one stay open.
     """
 
     def __init__(

@@ -115,7 +115,10 @@ class _NotAnEntity(Refusal, TypeError):
 
 @dataclass(frozen=True, slots=True)
 class Entity:
-    """As a fact, the Cedar entity `type::"id"`, with its parents and attributes from `entities.json`."""
+    """As a fact, the Cedar entity `type::"id"`, with its parents and attributes from `entities.json`.
+
+    One that the file does not list has neither. A type that the file never uses denies.
+    """
 
     type: str
     id: str

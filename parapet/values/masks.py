@@ -69,7 +69,7 @@ class Masks:
             if self._chars > MAX_CHARS:
                 raise Refusal(f"the block's masked values are longer than {MAX_CHARS:,} characters")
         if self._values.setdefault(mask, value) != value:
-            self._values[mask] = None
+            self._values[mask] = None  # About one pair in four billion shares a mask. Neither is revealed.
         if len(value) >= _SHORTEST_REPEAT and not value.isalpha():
             for spelling in (value, json.dumps(value, ensure_ascii=False)[1:-1]):  # As a reveal writes it.
                 self._repeated.setdefault(spelling, mask)

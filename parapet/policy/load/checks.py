@@ -30,7 +30,11 @@ _TOKEN = (
 
 
 class Budget(NamedTuple):
-    """It counts `tools`, or the tools with `label`, or `model`, where "*" is any."""
+    """It counts `tools`, or the tools with `label`, or `model`, where "*" is any.
+
+    A longer window keeps the total, but cannot see calls that were already pruned. So governors that share a
+    store must give one budget one window.
+    """
 
     tools: tuple[str, ...]
     label: str | None
