@@ -56,7 +56,8 @@ def parts(envelope: bytes, payload_type: str) -> tuple[bytes, list[bytes]]:
 
 
 def _decode(text: str) -> bytes:
-    return base64.b64decode(text, altchars=b"-_", validate=True)  # DSSE allows either alphabet.
+    # DSSE allows either alphabet, and `altchars` is to allow only one in a coming Python.
+    return base64.b64decode(str.translate(text, str.maketrans("-_", "+/")), validate=True)
 
 
 def _signed_bytes(payload: bytes, payload_type: str) -> bytes:

@@ -6,9 +6,9 @@ The result has the same shape, and the original is untouched.
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import operator
-import os.path
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -370,4 +370,4 @@ def deal(shares: list[str], text: str) -> Iterator[str]:
 
 
 def _shared_start(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071 - characters are what is wanted
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

@@ -272,7 +272,7 @@ def test_cedars_entities_files_are_loaded(folder, tmp_path, name):
         ({"main.cedar.json": AS_SET}, "main.cedar.json: has a policy that main.cedar lacks"),
         ({"a.cedar.json": "\n{"}, "a.cedar.json:2: is not a policy"),
         ({"a.cedar.json": "[]"}, "a.cedar.json: is not a policy"),
-        ({"a.cedar.json": "[" * 100_000}, "a.cedar.json: is not a policy"),
+        ({"a.cedar.json": "[" * 100_000}, "a.cedar.json(:1)?: is not a policy"),
         ({"a.cedar.json": AS_SET.replace('"args"', '"arsg"')}, "a.cedar.json:1: unknown key"),
         ({"a.cedar.json": cedarpy.policies_to_json_str(STOP(" == ?principal", ""))}, "a.cedar.json"),
         ({"sub/a.cedarentities.json": "[]"}, "would be ignored"),
