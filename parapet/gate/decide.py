@@ -45,7 +45,7 @@ _ARGS = frozenset({"args"})
 _FEW_POLICIES = 50
 """Handing Cedar this many takes a few milliseconds. More are handed over off the event loop."""
 _UNFINISHED = Verdict.failure("the call was not decided")
-"""From a thread that may not wait for the store."""
+"""From a thread that may not wait for the store, or an event loop that may not alter."""
 
 
 class Gatekeeper:
@@ -116,11 +116,13 @@ class Gatekeeper:
 
     # Deciding.
 
-    def judge(self, state: CallState, may_hold: bool = True, may_wait: bool = True) -> Verdict:
+    def judge(
+        self, state: CallState, may_hold: bool = True, may_wait: bool = True, may_alter: bool = True
+    ) -> Verdict:
         """The verdict, which is not audited, so it must not lead to an action. A fault is a denial.
 
-        Without `may_hold`, a review is not put to the store, and without `may_wait` nothing is: the call
-        must be judged again for that.
+        Without `may_hold`, a review is not put to the store, and without `may_wait` nothing is. Without
+        `may_alter`, no text is. The call must be judged again for that.
         """
         call, policies, principal = state.call, state.policies, state.call.principal
         try:
@@ -151,6 +153,8 @@ class Gatekeeper:
                 verdict = state.decide(plan, principal)
                 if verdict.if_approved and call.raises:
                     verdict = self._settle(state, policies, plan, principal, may_hold)
+                elif verdict.transforms and not may_alter:
+                    return _UNFINISHED
                 else:
                     if plan.shadows:
                         _try_shadows(state, plan.shadows, policies, principal, self.gatherer)
@@ -234,10 +238,13 @@ class Gatekeeper:
                     raise Refusal(CHANGED)
             may_record = policies.remembers or (call.block and call.block.history)
             waits = self.ledger.waits_for(state, policies, plan, principal) if may_record else None
-            if not ((is_slow := self._is_slow(state, policies, plan)) or waits):
-                verdict = self.judge(state, False)
-                if verdict.effect != "review" or not call.raises:
+            # Most calls match no alter. One that is counted cannot first be tried without.
+            is_slow = bool(plan.alters and may_record) or self._is_slow(state, policies, plan)
+            if not (is_slow or waits):
+                verdict = self.judge(state, may_hold=False, may_alter=False)
+                if verdict is not _UNFINISHED and (verdict.effect != "review" or not call.raises):
                     return verdict
+                is_slow = verdict is _UNFINISHED
             pin, payload = _pin(state, plan), state.payload
             verdict = await self._judge_in_threads(state, plan, is_slow, waits)
             is_rewritten, state.call = state.payload is not payload, call
@@ -276,7 +283,7 @@ class Gatekeeper:
 
     def _is_slow(self, state: CallState, policies: Policies, plan: Plan) -> bool:
         """Whether there is more to compute than the event loop should."""
-        if plan.alters or (plan.size > _FEW_POLICIES and (plan.shadows or not plan.slice.is_built)):
+        if plan.size > _FEW_POLICIES and (plan.shadows or not plan.slice.is_built):
             return True
         if plan.all_keys != _ARGS and self.gatherer.is_slow(state, policies, plan.all_keys):
             return True
