@@ -75,7 +75,7 @@ def governed_model(function: Any = None, /, *, name: str | None = None, scan: Na
     """Decide on the text in the arguments before the model sees it, as `Model::"<name>"`.
 
     `scan` names the only parameters that hold the prompt. `extra_headers`, `extra_query`, `api_key` and
-    `timeout` never do. A parameter such as `system` or `instructions` is read as instructions.
+    `timeout` are left out. A parameter such as `system` or `instructions` is read as instructions.
     """
     return _govern(function, "Model", name=name, scan=scan)
 
