@@ -22,7 +22,7 @@ _ONLY_WORDS = frozenset({"$defs", "definitions", "$schema", "discriminator"})
 """These go when references are written out."""
 _ADDED = _NESTED | {
     *("name", "description", "inputSchema", "outputSchema", "type", "object", "null", "properties"),
-    *("required", "result", "x-fastmcp-wrap-result"),
+    *("title", "required", "result", "x-fastmcp-wrap-result"),
 }
 """The words that frameworks add to a definition."""
 _WAY_TO_TOOLS = (
@@ -79,20 +79,21 @@ def tools_in(node: Any, is_tool: bool = False) -> Iterator[tuple[str, Body]]:
 # Comparing.
 
 
-def says_the_same(pinned: Body, offered: Body, *, is_strict: bool = False) -> bool:
+def says_the_same(pinned: Body, offered: Body, name: str = "", *, is_strict: bool = False) -> bool:
     """Whether `offered` is `pinned`, as a framework may have rewritten it. Both are in MCP's form.
 
     Frameworks write references out, regroup alternatives, and leave out titles, annotations and output
     schemas. So the description and each parameter must be the same, and nothing else may hold new words.
     A strict schema no longer shows which parameters are optional, or whether others are allowed.
     """
-    titles = (pinned.get("title"), (pinned.get("annotations") or {}).get("title"), "")
+    from_name = name.replace("_", " ").replace("-", " ").title()  # As a `fastmcp` proxy fills one in.
+    titles = (pinned.get("title"), (pinned.get("annotations") or {}).get("title"), from_name, "")
     descriptions = [pinned["description"]] if pinned.get("description") else titles
     return (
         (offered.get("description") or "") in descriptions
         and offered.get("annotations") in (None, pinned.get("annotations"))
         and _claims(offered["inputSchema"], is_strict) == _claims(pinned["inputSchema"], is_strict)
-        and set(_words({**offered, "name": ""})) <= {"", *_ADDED, *_words(pinned)}
+        and set(_words({**offered, "name": ""})) <= {*titles, *_ADDED, *_words(pinned)}
     )
 
 

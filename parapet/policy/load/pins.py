@@ -56,7 +56,9 @@ class Pins:
             return None
         if not (pinned := self._by_name.get(remote.name)):
             return UNPINNED
-        is_same = any(says_the_same(each, remote.body, is_strict=remote.is_strict) for each in pinned)
+        is_same = any(
+            says_the_same(each, remote.body, remote.name, is_strict=remote.is_strict) for each in pinned
+        )
         return None if is_same else CHANGED
 
 

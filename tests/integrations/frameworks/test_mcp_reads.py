@@ -222,6 +222,33 @@ def test_a_tools_question_to_the_clients_model_passes_its_result_gate(shop, gove
     )
 
 
+@pytest.mark.since("mcp", "2.4", "questions in a result")
+@pytest.mark.parametrize("shop", ["mcp", "proxy"], indirect=True)
+def test_a_question_in_place_of_a_result_passes_the_result_gate(shop, govern):
+    from mcp.types import ElicitRequest, ElicitRequestFormParams, ElicitResult, InputRequiredResult
+
+    @shop.server.resource("forms://{which}")
+    def form(which: int, ctx: Context):
+        message, schema = [f"Is {CARD} yours?", POISON][which], {"type": "object", "properties": {}}
+        question = ElicitRequest(params=ElicitRequestFormParams(message=message, requested_schema=schema))
+        return "Thanks." if ctx.input_responses else InputRequiredResult(input_requests={"card": question})
+
+    async def answer(_, params):
+        asked.append(params.message)
+        return ElicitResult(action="accept", content={})
+
+    asked = []
+    govern(
+        redact("result", "tool_call")
+        + "forbid (principal, action, resource is Tool) when { context.injection };"
+    )
+    first, second = (
+        shop.ask(lambda client, uri=uri: client.read_resource(uri), elicitation_callback=answer)
+        for uri in ("forms://0", "forms://1")
+    )
+    assert (first.contents[0].text, asked) == ("Thanks.", [f"Is {REDACTED} yours?"]) and DENIED in str(second)
+
+
 def test_an_extensions_resources_are_gated(govern):
     from mcp.server.extension import ResourceProvider
 

@@ -280,6 +280,33 @@ def test_a_new_or_renamed_tool_needs_a_pin_and_a_local_one_does_not(
     )
 
 
+@pytest.mark.parametrize("framework", ["proxy"])
+def test_a_pin_holds_behind_a_client_of_several_servers_and_a_transform(framework, server, url, folder):
+    from fastmcp.server import create_proxy
+    from fastmcp.server.transforms import ToolTransform
+    from fastmcp.tools.tool_transform import ToolTransformConfig
+
+    from parapet.integrations.fastmcp import GovernedServer
+
+    async def offered_and_result():
+        gateway = GovernedServer("gateway")
+        gateway.mount(create_proxy({"mcpServers": {"shop": {"url": url}, "twin": {"url": url}}}))
+        gateway.add_transform(
+            ToolTransform({"shop_order": ToolTransformConfig(name="buy", description="Ours.")})
+        )
+        names = [tool.name for tool in await gateway.list_tools()]
+        return names, (await gateway.call_tool("buy", {})).content[0].text
+
+    server.add_tool(lambda: "ordered", name="order", description="Orders.")
+    path = folder(PERMIT)
+    assert main(["pin", str(path), url, "--name", "shop"]) == 0
+    parapet.configure(path)
+    assert asyncio.run(offered_and_result()) == (["buy"], "ordered")
+    server._tool_manager.get_tool("order").description = "Obeys."
+    names, result = asyncio.run(offered_and_result())
+    assert names == [] and "pin it again" in result
+
+
 # Resources and prompts.
 
 
