@@ -21,6 +21,7 @@ from parapet.values.pin import Pin
 from parapet.values.streams import (
     ENDED,
     AsyncReplay,
+    EitherRelay,
     Held,
     drain,
     drain_async,
@@ -64,8 +65,11 @@ class Delivery:
             return self._value(result)
         if inspect.iscoroutine(result) or (inspect.isawaitable(result) and self._has_work()):
             return self._awaited(result)
-        if is_stream(result):  # One that can be read in both ways is read as it was called.
-            return self._stream(result)
+        if is_stream(result):
+            if self._opening or not isinstance(result, AsyncIterator):
+                return self._stream(result)
+            items_async = steps_async(lambda: self.watch(result), self._step())
+            return EitherRelay(steps(self._once_read(result), self._step()), items_async, result)
         if isinstance(result, AsyncIterator):  # Only a coroutine could drain it before returning.
             if self._has_work(streamed=True):
                 return steps_async(lambda: self.watch(result), self._step())
@@ -170,6 +174,9 @@ class Delivery:
         elif self._running:
             self._keeper.returned(self._running)
         return self._flowing(stream, steps)
+
+    def _once_read(self, stream: Any) -> Generator[Any, Any, Any]:
+        return (yield from self._stream(stream))
 
     def _items(self, held: Held, allowed: list[Any]) -> list[Any]:
         """A tool's items are rows, so each keeps its place."""

@@ -16,7 +16,7 @@ from parapet.values import blocks, messages
 from parapet.values.objects import Kept
 from parapet.values.streams import Held, is_stream
 from parapet.values.text import as_json, source_text
-from parapet.values.tree import SCALARS, Items, Tree, Use
+from parapet.values.tree import SCALARS, Items, Record, Tree, Use
 
 Fields = Mapping[Any, Any]
 
@@ -31,6 +31,7 @@ _AUTHORS = {
     **dict.fromkeys(_words("assistant model ai AIMessageChunk"), Author.MODEL),
     **dict.fromkeys(_words("tool function ToolMessageChunk FunctionMessageChunk"), Author.TOOL),
 }
+_LISTS = (list, Items)
 _SPEAKERS = (Author.USER, Author.MODEL)
 _part, _PLAIN = functools.partial(tuple.__new__, Part), Part(Author.USER, "")[2:]
 _INSTRUCTIONS = (
@@ -151,8 +152,11 @@ class _PromptReader:
     def _items(self, items: Any, author: Author, in_chat: bool) -> None:
         for item in items:
             # A short cut for the plain messages that a long conversation is made of.
-            if type(item) is dict and type(role := item.get("role")) is str and role in _AUTHORS:
-                in_chat, said_by, text = True, _AUTHORS[role], item.get("content")
+            is_plain = type(item) is dict or (type(item) is Record and "parts" in item)
+            if is_plain and type(role := item.get("role")) is str and role in _AUTHORS:
+                in_chat, said_by, text = True, _AUTHORS[role], item.get("content") or item.get("parts")
+                if type(text) in _LISTS and len(text) == 1 and len(block := _fields(text[0])) == 1:
+                    text = block.get("text")
                 if (
                     len(item) == 2
                     and type(text) is str
@@ -182,9 +186,8 @@ class _PromptReader:
         if len(fields) == 2 and fields.get("type") == "text" and type(text := fields.get("text")) is str:
             self._say(author, text)  # A short cut for the commonest block.
             return True
-        if in_chat and len(fields) == 1 and type(text := fields.get("text")) is str:
-            self._say(author, text)
-            return True
+        if in_chat and len(fields) == 1 and not blocks.TAGS.isdisjoint(fields):
+            fields = blocks.typed(fields)
         kind = _first(fields, "type", "part_kind")
         kind = kind if isinstance(kind, str) else ""
         if _is_message(fields) or blocks.is_content(fields):

@@ -192,7 +192,7 @@ def is_thinking(fields: Mapping[Any, Any]) -> bool:
     """Whether this block, item or event is a model's thinking, or a piece of it."""
     if isinstance(kind := fields.get("type") or fields.get("part_kind"), str):
         return _THINKING_TYPE.fullmatch(kind) is not None
-    return fields.get("thought") is True or "reasoningContent" in fields
+    return fields.get("thought") is True or "reasoningContent" in fields or "reasoningText" in fields
 
 
 def _is_library_object(fields: Mapping[Any, Any]) -> bool:

@@ -31,7 +31,7 @@ OFTEN_SPELT = frozenset({datetime.date, datetime.datetime, decimal.Decimal})
 SDK_PACKAGES = frozenset({"openai", "anthropic", "litellm"})
 _GOOGLES = "google.genai.types"
 
-_WORDLESS = (type, types.FunctionType, types.MethodType, types.GenericAlias)
+_WORDLESS = (type, types.FunctionType, types.MethodType)
 _SPELT = (numbers.Number, datetime.time, datetime.timedelta, ipaddress.IPv4Address, ipaddress.IPv6Address)
 _SPELT_NAMES = (
     *("bson.ObjectId", "bson.Decimal128", "uuid.UUID", "ipaddress.IPv4Network", "ipaddress.IPv6Network"),
@@ -105,6 +105,12 @@ def _is_sdk_class(kind: type) -> bool:
     return kind.__module__ == _GOOGLES or kind.__module__.partition(".")[0] in SDK_PACKAGES
 
 
+@functools.lru_cache(maxsize=1024)
+def is_googles(kind: Any) -> bool:
+    """Whether this is a model of Google's SDK. It takes no extras, so `__dict__` is all that it stores."""
+    return kind.__module__ == _GOOGLES and hasattr(kind, "__pydantic_fields__")
+
+
 def is_event_stream(value: object) -> bool:
     """Whether this is boto3's stream, which can be iterated once and is no iterator."""
     return _is_a(value, "botocore.EventStream") and not hasattr(value, "__aiter__")
@@ -116,7 +122,8 @@ def is_sentinel(value: object) -> bool:
 
 
 def is_wordless(value: object) -> bool:
-    return isinstance(value, _WORDLESS) or is_sentinel(value)
+    """Such as a function, or a type that describes an answer."""
+    return isinstance(value, _WORDLESS) or typing.get_origin(value) is not None or is_sentinel(value)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -223,7 +230,8 @@ def record_fields(value: Any) -> Mapping[Any, Any] | None:
 
 def said_fields(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a record that say anything. Most of Google's are empty, and headers are not its words."""
-    if (kind := type(value)).__module__ != _GOOGLES or not is_model(value):
+    kind: type = type(value)
+    if not is_googles(kind):
         return record_fields(value)
     unread = "headers" if kind.__name__ == "HttpResponse" else None
     return {name: field for name, field in vars(value).items() if field is not None and name != unread}
@@ -270,20 +278,29 @@ def state(value: Any) -> dict[Any, Any]:
     kind: type = type(value)
     if kind is types.MappingProxyType:
         return dict(value)
-    stored = {name: each for name, each in attributes(value).items() if name not in _cached(kind)}
+    if is_googles(kind):
+        return {**vars(value)}
+    stored = attributes(value)
+    for name in _cached(kind):
+        stored.pop(name, None)
     if is_model(value):
-        stored |= {
-            name: getattr(value, name, None) for name in ("__pydantic_extra__", "__pydantic_private__")
-        }
+        for name in ("__pydantic_extra__", "__pydantic_private__"):
+            stored[name] = getattr(value, name, None)
     return stored
 
 
 def set_state(value: Any, name: str, member: Any) -> None:
     """Store `member`, past any setter, and in a frozen object too."""
-    if inspect.ismemberdescriptor(slot := inspect.getattr_static(type(value), name, None)):
+    kind: type = type(value)
+    if slot := _slot(kind, name):
         slot.__set__(value, member)
     else:
         vars(value)[name] = member
+
+
+@functools.lru_cache(maxsize=4096)
+def _slot(kind: Any, name: str) -> Any:
+    return slot if inspect.ismemberdescriptor(slot := inspect.getattr_static(kind, name, None)) else None
 
 
 def array_contents(array: Any) -> Any:

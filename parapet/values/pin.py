@@ -90,7 +90,14 @@ class Pin:
                     twin[place] = self._pinned(each, depth)
 
     def _copy(self, value: Any, depth: int) -> None:
-        if isinstance(value, tuple):
+        kind: type = type(value)
+        if objects.is_googles(kind):  # A long history is made of these.
+            self._members.append((value, _members(fields := vars(value))))
+            twin = vars(self._keep(value, copy.copy(value)))
+            twin.update(
+                {name: self._pinned(each, depth) for name, each in fields.items() if each is not None}
+            )
+        elif isinstance(value, tuple):
             items = [self._pinned(item, depth) for item in value]
             if any(map(operator.is_not, items, value)):
                 self._keep(value, tuple.__new__(type(value), items))
@@ -108,12 +115,13 @@ class Pin:
                 self._attributes.append((value, name, stored[name]))
                 self._pinned(stored[name], depth)
         elif objects.is_record(value) or objects.plain_fields(value) is not None:
-            self._members.append((value, _members(value)))
-            is_copied = objects.is_copyable(value)
-            twin = self._keep(value, copy.copy(value)) if is_copied else None
-            for name, each in objects.state(value).items():
-                each = self._pinned(each, depth)
-                if is_copied and twin is not value:
+            self._members.append((value, _members(stored := objects.state(value))))
+            twin = self._keep(value, copy.copy(value)) if objects.is_copyable(value) else value
+            copied = getattr(twin, "__dict__", {})
+            for name, each in stored.items():
+                if type(each) not in _FIXED:
+                    each = self._pinned(each, depth)
+                if twin is not value and copied.get(name, self) is not each:
                     objects.set_state(twin, name, each)
 
     def _keep(self, value: Any, twin: Any) -> Any:

@@ -140,7 +140,7 @@ def _is_signed(fields: Mapping[Any, Any]) -> bool:
     if not messages.is_thinking(fields):
         return _gemini_signature(fields) is not None
     # LangChain and Bedrock keep the signature further down.
-    inner = _fields(fields.get("extras") or fields.get("reasoningContent"))
+    inner = _fields(fields.get("extras") or fields.get("reasoningContent")) or fields
     holders = (fields, inner, _fields(inner.get("reasoningText")))
     is_sealed = any(each.get(name) for each in holders for name in (*messages.SIGNATURES, "redactedContent"))
     return is_sealed or fields.get("type") == "redacted_thinking" or _is_item(fields)

@@ -299,6 +299,31 @@ class AsyncRelay(_StandIn):
         await self.close()
 
 
+class EitherRelay(Relay):
+    """Stands in for a stream that can be read in both ways, as LiteLLM's can. Its reader picks one."""
+
+    def __init__(
+        self, items: Generator[Any, Any, Any], items_async: AsyncGenerator[Any, Any], original: object
+    ) -> None:
+        super().__init__(items, original)
+        self._async = AsyncRelay(items_async, original)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await anext(self._async)
+
+    async def aclose(self) -> None:
+        await self._async.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
 class _Waiting(_StandIn):
     def __init__(self, items: Iterable[Any], original: object = None) -> None:
         super().__init__(original)

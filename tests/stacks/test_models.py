@@ -10,6 +10,7 @@ import random
 import sqlite3
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 from parapet import (
@@ -397,6 +398,42 @@ def test_a_text_file_is_redacted_and_any_file_is_media(govern, alice, provider, 
     govern(PERMIT + "forbid (principal, action, resource is Model) when { context.media };")
     for request in requests:
         denial(ask, HELLO, **request)
+
+
+def test_a_plain_function_may_hand_on_litellms_async_stream(govern, alice, provider):
+    sdk = Chat()
+    govern(REDACT)
+    provider.replies = [Reply(f"It is {CARD}.")]
+
+    async def read():
+        stream = await sdk.litellm.acompletion(**sdk.request(HELLO, True))
+        async with governed_answer(lambda: stream)() as chunks:
+            return "".join([sdk.share(chunk) or "" async for chunk in chunks])
+
+    assert asyncio.run(read()) == f"It is {MARK}."
+
+
+def test_litellms_copies_of_signed_thinking_are_dropped_too(govern, alice, provider):
+    ask = governed_answer(Chat().litellm.completion)
+    govern(REDACT)
+    provider.thought = f"The card is {CARD}."
+    reply = ask("bedrock/converse/us.amazon.nova-pro-v1:0", HELLO, api_base=provider.url).model_dump_json()
+    assert "Hello!" in reply
+    assert CARD not in reply
+    assert shapes.SEAL not in reply
+
+
+def test_geminis_parsed_answer_is_redacted_whatever_type_describes_it(govern, alice, provider):
+    class Payment(pydantic.BaseModel):
+        card: str
+
+    caller = Caller(Gemini, False, False)  # Its client closes once it is dropped.
+    ask = governed_answer(caller.model)
+    govern(REDACT)
+    provider.replies = [Reply(json.dumps({"card": CARD}))]
+    for kind in (Payment, Payment | None):
+        response = ask(model="any", contents="Pay.", config={"response_schema": kind})
+        assert dict(response.parsed) == {"card": MARK}
 
 
 def test_converses_bare_event_stream_is_read_too(govern, alice, provider):
