@@ -81,7 +81,8 @@ class OpenTelemetrySink:
 
     def _log(self, event: Mapping[str, Any], attributes: dict[str, Any]) -> None:
         severity = _severity(event)
-        if self._logger.enabled(severity_number=severity, event_name=EVENT):
+        enabled = getattr(self._logger, "enabled", None)  # Google's ADK pins releases that lack it.
+        if not enabled or enabled(severity_number=severity, event_name=EVENT):
             self._logger.emit(  # The API attaches the span that is current in the caller.
                 event_name=EVENT,
                 timestamp=_nanoseconds(event["timestamp"]),

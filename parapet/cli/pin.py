@@ -17,7 +17,7 @@ from parapet.cli._options import at_least
 from parapet.cli._output import counted, say
 from parapet.errors import ParapetError
 from parapet.integrations._offers import as_listed
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing
 from parapet.policy.load import Backends, scanners_of
 from parapet.policy.load.checks import read_checks
 from parapet.policy.load.folder import is_json_policy_file, is_policy_file, read_file, read_folder
@@ -49,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_extra("mcp", "mcp", needed_by="parapet pin")
+    with importing("mcp", "mcp", needed_by="parapet pin"):
+        import mcp  # noqa: F401 - a missing or unsupported release is named before any work
     files = read_folder(args.folder)
     if not any(is_policy_file(name) or is_json_policy_file(name) for name in files):
         raise ParapetError(f"{args.folder} holds no policy: create a folder with `parapet init`")
@@ -144,10 +145,11 @@ def _tools_of(name: str, entry: Mapping[str, Any], seconds: int) -> dict[str, Bo
 
 
 async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> list[Any]:
-    import httpx2
-    from mcp import Client, StdioServerParameters, stdio_client
+    from mcp import StdioServerParameters, stdio_client
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
+
+    from parapet.integrations import _mcp_releases
 
     async def note(response: Any) -> None:
         statuses.append(response.status_code)
@@ -157,18 +159,20 @@ async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> 
         if url and (entry.get("type", entry.get("transport")) == "sse" or url.rstrip("/").endswith("/sse")):
             transport: Any = sse_client(url, headers)
         elif url:
-            http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]})
+            http = _mcp_releases.http.AsyncClient(
+                headers=headers, timeout=None, event_hooks={"response": [note]}
+            )
             transport = streamable_http_client(url, http_client=await stack.enter_async_context(http))
         else:
             given = {key: entry[key] for key in ("command", "args", "env", "cwd") if key in entry}
             transport = stdio_client(StdioServerParameters(**given), log)  # type: ignore[arg-type]  # A text file.
-        client = await stack.enter_async_context(Client(transport))
+        client = await stack.enter_async_context(_mcp_releases.connected(transport))
         tools: list[Any] = []
         cursor = None
         while client.server_capabilities.tools is not None and len(tools) <= _MOST_TOOLS:
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            if not (cursor := page.next_cursor):
+            if not (cursor := getattr(page, _mcp_releases.spelled("next_cursor"))):
                 break
         return tools
 

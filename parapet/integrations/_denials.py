@@ -17,12 +17,12 @@ from parapet.integrations._tools import Function, decorator_of
 _pauses: ContextVar[list[str] | None] = ContextVar("parapet_pauses", default=None)
 
 
-def denial_in(error: BaseException | None) -> GovernanceDenied | None:
+def denial_in(error: BaseException | None, link: str = "__cause__") -> GovernanceDenied | None:
     """The denial that a framework has wrapped in errors of its own, if there is one."""
     for _ in range(10):  # Causes can form a ring.
         if error is None or isinstance(error, GovernanceDenied):
             return error
-        error = error.__cause__
+        error = getattr(error, link)
     return None
 
 

@@ -29,6 +29,8 @@ SUPPORTED = {
     "pydantic-ai": {"pydantic-ai-slim": ("2.18", "3")},
     "agent-framework": {"agent-framework-core": ("1.3", "2")},
     "adk": {"google-adk": ("2.0", "3")},
+    "mcp": {"mcp": ("1.26", "3")},
+    "fastmcp": {"fastmcp": ("3.4", "5")},
 }
 """Each extra's packages, with the oldest release and the first that is too new.
 

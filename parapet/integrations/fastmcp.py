@@ -10,10 +10,10 @@ import wrapt
 from parapet.errors import GovernanceDenied
 from parapet.gate.definitions import Definition
 from parapet.integrations import CannotGovern, _mcp_reads, _offers, _tools
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, needs
 from parapet.policy.load.pins import Remote
 
-try:
+with importing("fastmcp", "fastmcp", needed_by=__name__):
     from fastmcp import FastMCP
     from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
     from fastmcp.server.providers.proxy import ProxyTool
@@ -21,10 +21,13 @@ try:
     from fastmcp.tools.tool_transform import TransformedTool
     from fastmcp.utilities.versions import VersionSpec
 
-    from parapet.integrations import mcp
-except ImportError:
-    require_extra("fastmcp", "fastmcp", needed_by=__name__)
-    raise
+    from parapet.integrations import _mcp_releases, mcp
+
+    needs(FastMCP, "_mcp_server", "list_tools", "get_tool", "get_tool_by_hash", "get_app_tool")
+    needs(FastMCP, "read_resource", "render_prompt")
+    needs(FunctionTool, "_run", "run")
+    needs(FastMCPProviderTool, "_server", "_original_name")
+    needs(ProxyTool, "_backend_name")
 
 __all__ = ["GovernedServer"]
 
@@ -38,7 +41,7 @@ class GovernedServer(FastMCP[Any]):
     def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._hides = hide_denied_tools
-        self._mcp_server.middleware[:0] = [mcp.gate_listings, mcp.gate_asides]
+        _mcp_releases.add_middleware(self._mcp_server, [mcp.gate_listings, mcp.gate_asides], first=True)
 
     async def list_tools(self, *, run_middleware: bool = True) -> Any:
         tools = await super().list_tools(run_middleware=run_middleware)
@@ -57,7 +60,10 @@ class GovernedServer(FastMCP[Any]):
     async def get_app_tool(self, *args: Any, **kwargs: Any) -> Any:
         return _governed(await super().get_app_tool(*args, **kwargs))
 
-    async def read_resource(self, uri: str, *, version: Any = None, run_middleware: bool = True) -> Any:
+    async def read_resource(
+        self, uri: str, *, version: Any = None, run_middleware: bool = True, task_meta: object = None
+    ) -> Any:
+        _refuse_task(task_meta)
         read = functools.partial(super().read_resource, uri, version=version, run_middleware=run_middleware)
         if run_middleware:  # It comes here again after the middleware, which may change the URI.
             return await read()
@@ -73,8 +79,15 @@ class GovernedServer(FastMCP[Any]):
             )
 
     async def render_prompt(
-        self, name: str, arguments: Any = None, *, version: Any = None, run_middleware: bool = True
+        self,
+        name: str,
+        arguments: Any = None,
+        *,
+        version: Any = None,
+        run_middleware: bool = True,
+        task_meta: object = None,
     ) -> Any:
+        _refuse_task(task_meta)
         render = functools.partial(
             super().render_prompt, name, version=version, run_middleware=run_middleware
         )
@@ -83,6 +96,12 @@ class GovernedServer(FastMCP[Any]):
         with mcp.denials_as_errors():
             listed_as = name if prompt else _mcp_reads.UNLISTED
             return await _mcp_reads.prompt(listed_as, arguments, render, getattr(prompt, "fn", None))
+
+
+def _refuse_task(task_meta: object) -> None:
+    """Release 3 passes this to ask for a background task."""
+    if task_meta is not None:
+        raise CannotGovern("a task worker is out of the gates' reach: ask without a task")
 
 
 def _is_gated_there(component: Any) -> bool:
@@ -128,7 +147,8 @@ async def _remote(tool: Any) -> Remote | None:
 
 
 class _Tool(wrapt.ObjectProxy[Any]):
-    async def run(self, arguments: dict[str, Any]) -> Any:
+    async def run(self, arguments: dict[str, Any], task_meta: object = None) -> Any:
+        _refuse_task(task_meta)
         tool = self.__wrapped__
         if _tools.is_malformed(arguments):
             return _error(_tools.deny_malformed(tool.name))

@@ -44,6 +44,9 @@ class _State(AgentState[Any]):
 class GovernanceMiddleware(AgentMiddleware[Any, Any]):
     """Gates an agent's prompts, tool calls and answers. List it last, so that it sees them as they are sent.
 
+    A denied answer is stored as an `AIMessage` with the reason before the run raises. In a `ToolNode` of your
+    own, the siblings of a held call run again on resuming, and with `handle_tool_errors=True` none pauses.
+
     `ungated` names the provider-side tools, such as `web_search`, that may run although no gate sees them.
     With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """

@@ -12,28 +12,36 @@ from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.gate.definitions import Definition
 from parapet.gate.guard import Invocation, invocations
 from parapet.integrations import CannotGovern, _denials, _mcp_reads, _offers, _tools
-from parapet.integrations._versions import needs
-from parapet.lazy import require_extra
+from parapet.integrations._versions import importing, is_before, needs
 from parapet.policy.vocabulary import MCP_PROMPT, MCP_RESOURCE
 from parapet.values.definitions import Body
 
-try:
-    from mcp import MCPError
-    from mcp.server import OutgoingMiddleware
-    from mcp.server.mcpserver import Context, MCPServer
-    from mcp.server.mcpserver.exceptions import ToolError
-    from mcp.server.mcpserver.resources import ResourceManager
-    from mcp.server.mcpserver.tools import Tool
-    from mcp.types import INVALID_REQUEST, CallToolResult, TextContent
+with importing("mcp", "mcp", needed_by=__name__):
+    from mcp.types import CallToolResult, TextContent
     from pydantic import BaseModel
 
-    needs(ResourceManager, "_resources", "_encoded_uris")
-except ImportError:
-    require_extra("mcp", "mcp", needed_by=__name__)
-    raise
+    from parapet.integrations import _mcp_releases
+    from parapet.integrations._mcp_releases import (
+        IS_V1,
+        Context,
+        MCPServer,
+        ResourceManager,
+        Tool,
+        ToolError,
+        protocol_error,
+        spelled,
+    )
+
+    needs(MCPServer, "list_tools", "call_tool", "read_resource", "get_prompt")
+    needs(MCPServer, "_tool_manager", "_resource_manager", "_prompt_manager")
+    needs(ResourceManager, "_resources")
+    if _HAS_PROVIDERS := not is_before("mcp", "2.4"):
+        needs(MCPServer, "_resource_providers")
+        needs(ResourceManager, "_encoded_uris")
 
 __all__ = ["GovernedServer"]
 
+_DROPS_CAUSES = is_before("mcp", "2.4")
 _CALLS = ("tools/call", "resources/read", "prompts/get")
 _QUESTIONS = ("sampling/createMessage", "elicitation/create")
 _WORDS = {"notifications/progress": ("message",), "notifications/message": ("data", "logger")}
@@ -56,15 +64,16 @@ class GovernedServer(MCPServer[Any]):
     def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._hides = hide_denied_tools
-        self.middleware.extend([gate_listings, gate_asides, self._gate_extensions])
+        gates: list[Any] = [gate_listings, gate_asides, *[self._gate_extensions] * _HAS_PROVIDERS]
+        _mcp_releases.add_middleware(vars(self)["_mcp_server"] if IS_V1 else self, gates)
 
     async def list_tools(self) -> list[Any]:
         def definition(tool: Any) -> Definition:
             function = functools.partial(self._function, own) if (own := find(tool.name)) else None
-            return tool_definition(tool, tool.input_schema, function)
+            return tool_definition(tool, getattr(tool, spelled("input_schema")), function)
 
         tools, find = await super().list_tools(), self._tool_manager.get_tool
-        write = functools.partial(rewritten_tool, "input_schema")
+        write = functools.partial(rewritten_tool, spelled("input_schema"))
         return await _offers.offered(tools, list(map(definition, tools)), write, hides=self._hides)
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
@@ -79,7 +88,7 @@ class GovernedServer(MCPServer[Any]):
             return error_result(reason)
         governed = tool.model_copy(update={"fn": self._function(tool)})
         if context is None:
-            context = Context(mcp_server=self, subscriptions=self._subscriptions)
+            context = self._new_context()
         try:
             return await governed.run(arguments, context, convert_result=True)
         except ToolError as error:
@@ -89,7 +98,7 @@ class GovernedServer(MCPServer[Any]):
 
     async def read_resource(self, uri: Any, context: Any = None) -> Any:
         listed_as, parameters, owner = self._serving(str(uri))
-        read = functools.partial(super().read_resource, uri, context)
+        read = functools.partial(super().read_resource, uri, **_passing(context))
         with denials_as_errors():
             return await _mcp_reads.resource(
                 listed_as, str(uri), parameters, read, getattr(owner, "fn", None)
@@ -98,26 +107,29 @@ class GovernedServer(MCPServer[Any]):
     async def get_prompt(
         self, name: str, arguments: dict[str, Any] | None = None, context: Any = None
     ) -> Any:
-        render = functools.partial(super().get_prompt, name, context=context)
+        render: Any = functools.partial(super().get_prompt, name, **_passing(context))
         if (prompt := self._prompt_manager.get_prompt(name)) is None:
             return await render(arguments)  # Which says so.
         with denials_as_errors():
             return await _mcp_reads.prompt(name, arguments, render, prompt.fn)
 
+    def _new_context(self: Any) -> Any:
+        return self.get_context() if IS_V1 else Context(mcp_server=self, subscriptions=self._subscriptions)
+
     def _function(self, tool: Tool) -> _tools.Function:
-        return _tools.gated(tool.fn, tool.name, filter(None, [tool.context_kwarg, *tool.resolved_params]))
+        injected = [tool.context_kwarg, *(() if IS_V1 else tool.resolved_params)]
+        return _tools.gated(tool.fn, tool.name, filter(None, injected))
 
     def _serving(self, uri: str) -> tuple[str, dict[str, Any], Any]:
         """What the server would read for `uri`. Its own look-up would already run a template."""
         manager = self._resource_manager
-        if resource := manager._resources.get(uri) or manager._resources.get(
-            manager._encoded_uris.get(uri, "")
-        ):
+        encoded = manager._encoded_uris.get(uri, "") if _HAS_PROVIDERS else ""
+        if resource := manager._resources.get(uri) or manager._resources.get(encoded):
             is_exact = str(resource.uri) == uri
-            if is_exact or not any(each.parsed_template.match(uri) for each in manager.list_templates()):
+            if is_exact or not any(_match(each, uri) for each in manager.list_templates()):
                 return str(resource.uri), {}, resource
         for template in manager.list_templates():
-            if (parameters := template.parsed_template.match(uri)) is not None:
+            if (parameters := _match(template, uri)) is not None:
                 return template.uri_template, parameters, template
         return _mcp_reads.UNLISTED, {}, None
 
@@ -131,15 +143,32 @@ class GovernedServer(MCPServer[Any]):
         return await call_next(ctx)
 
 
+def _passing(context: Any) -> dict[str, Any]:
+    return {} if IS_V1 else {"context": context}
+
+
+def _match(template: Any, uri: str) -> Any:
+    return (template.matches(uri) or None) if IS_V1 else template.parsed_template.match(uri)
+
+
+def _output_field(tool: Any) -> str:
+    """A tool of `fastmcp` has the newer spelling on any release."""
+    return "output_schema" if hasattr(tool, "output_schema") else "outputSchema"
+
+
 def tool_definition(tool: Any, schema: Body, function: Any) -> Definition:
     annotations = tool.annotations and tool.annotations.model_dump(by_alias=True, exclude_none=True)
-    more = {"title": tool.title, "outputSchema": tool.output_schema, "annotations": annotations}
+    more = {
+        "title": tool.title,
+        "outputSchema": getattr(tool, _output_field(tool)),
+        "annotations": annotations,
+    }
     return _offers.tool(tool.name, tool.description, schema, function, **more)
 
 
 def rewritten_tool(schema_field: str, tool: Any, body: Body) -> Any:
     fields = {"description": body["description"], "title": body.get("title")}
-    fields |= {schema_field: body["inputSchema"], "output_schema": body.get("outputSchema")}
+    fields |= {schema_field: body["inputSchema"], _output_field(tool): body.get("outputSchema")}
     if tool.annotations:
         fields["annotations"] = tool.annotations.model_validate(body["annotations"])
     return tool.model_copy(update=fields)
@@ -186,7 +215,7 @@ async def gate_asides(ctx: Any, call_next: Any) -> Any:
     async def gate(message: Any, send: Any) -> Any:
         is_question = message.method in _QUESTIONS
         if is_question and ctx.method not in _CALLS:
-            raise MCPError(INVALID_REQUEST, "a governed server asks its client only during a call")
+            raise protocol_error("a governed server asks its client only during a call")
         names = message.params.keys() - _UNREAD if is_question else _WORDS.get(message.method, ())
         said = {name: message.params[name] for name in names if message.params.get(name) is not None}
         if not said:
@@ -196,13 +225,13 @@ async def gate_asides(ctx: Any, call_next: Any) -> Any:
                 said = await invocation.pass_aside(said)
         except GovernanceDenied as denied:
             if is_question:
-                raise _protocol_error(denied) from None
+                raise _denial_error(denied) from None
             return None
         return await send(dataclasses.replace(message, params={**message.params, **said}))
 
     token = invocations.set(started)
     try:
-        return await OutgoingMiddleware(gate)(ctx, call_next)
+        return await _mcp_releases.with_outgoing(gate, ctx, call_next)
     finally:
         invocations.reset(token)
 
@@ -213,19 +242,19 @@ def denials_as_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if denied := _denials.denial_in(error):
-            raise _protocol_error(denied) from None
+        if denied := _denials.denial_in(error, link="__context__" if _DROPS_CAUSES else "__cause__"):
+            raise _denial_error(denied) from None
         raise
 
 
-def _protocol_error(denied: GovernanceDenied) -> MCPError:
-    return MCPError(INVALID_REQUEST, str(denied), _review_of(denied))
+def _denial_error(denied: GovernanceDenied) -> Exception:
+    return protocol_error(str(denied), _review_of(denied))
 
 
 def error_result(refusal: GovernanceDenied | str) -> CallToolResult:
     """The reason, for the model; and of a held call the review's id, for the client's own code."""
     content: list[Any] = [TextContent(type="text", text=str(refusal))]
-    return CallToolResult(content=content, is_error=True, _meta=_review_of(refusal))
+    return CallToolResult.model_validate({"content": content, "isError": True, "_meta": _review_of(refusal)})
 
 
 def _review_of(refusal: GovernanceDenied | str) -> dict[str, str] | None:

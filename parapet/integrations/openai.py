@@ -36,6 +36,8 @@ def govern(client: Client, *, name: str = "model", allow_unread: str | Iterable[
     """Decide on everything that `client` and its later copies send to a model, as `Model::"<name>"`.
 
     Changes `client`, and returns it. What cannot be read is denied, unless `allow_unread` names its kind.
+    An approval binds the body, the URL and each upload, but no header. In a batch, each held request needs
+    its own. An async call belongs to the block in which it is awaited.
     """
     if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
         raise TypeError(f"govern() takes an OpenAI or AsyncOpenAI client, not a {type(client).__name__}")

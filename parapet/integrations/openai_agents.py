@@ -62,6 +62,9 @@ class GovernedRunner(Runner):
     """A `Runner` that gates prompts, tool calls and answers, across handoffs and agents used as tools.
 
     The gates are put on the agents themselves, and stay there: a paused run refers to its agents.
+    The SDK asks ahead whether a call needs approval, so validators, facts and scanners run twice for a call,
+    which is counted and audited once. A run that is resumed before the approval does not pause again.
+
     `ungated` names the tools other than functions, such as `web_search`, that may run with no gate.
     With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """

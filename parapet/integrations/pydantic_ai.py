@@ -60,6 +60,9 @@ _SOURCES = {"operator": Author.INSTRUCTIONS, "model": Author.MODEL}
 class Governance(AbstractCapability[Any]):
     """Gates an agent's prompts, tool calls and answers.
 
+    A run that raises returns no history, so the model may later repeat a call that has run: keep the messages
+    with `capture_run_messages()`. An output function's arguments are gated as the answer.
+
     `ungated` names the native tools, such as `web_search`, that may run although no gate sees them.
     With `hide_denied_tools`, the model is not offered a tool that no call by this caller could pass.
     """

@@ -6,10 +6,10 @@ import sys
 import types
 
 import pytest
-from mcp.server import MCPServer
 
 from parapet import Governor, PolicyError, Principal
 from parapet.cli import main
+from parapet.integrations._mcp_releases import MCPServer
 from parapet.integrations.asgi import GovernanceMiddleware
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import read_folder
@@ -100,7 +100,7 @@ def test_a_config_file_gives_commands_and_headers(folder, capsys, tmp_path, monk
         return {"right": Principal("alice")}[token]
 
     (script := tmp_path / "server.py").write_text(
-        "import os\nfrom mcp.server import MCPServer\nserver = MCPServer('local')\n"
+        f"import os\nfrom {MCPServer.__module__} import {MCPServer.__name__} as Server\nserver = Server('local')\n"
         "server.add_tool(lambda: '', name=os.environ['TOOL'])\nserver.run()\n"
     )
     (server := MCPServer("shop")).add_tool(lambda: "", name="refund")

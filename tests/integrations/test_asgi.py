@@ -10,9 +10,7 @@ import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse
-from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.server import MCPServer
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
@@ -22,7 +20,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from parapet import Governor, governance, governed_answer, governed_tool
+from parapet.integrations import _mcp_releases
+from parapet.integrations._mcp_releases import IS_V1, MCPServer, connected, spelled
 from parapet.integrations.asgi import GovernanceMiddleware, header
+from parapet.integrations.mcp import GovernedServer
 from tests.support import CARD, PERMIT, forbid_tool
 from tests.support.idp import DISCOVERY, ScriptedIdP
 from tests.support.web import served
@@ -348,26 +349,34 @@ def test_websockets(idp, staff, decisions):
     assert len(decisions) == 2
 
 
-def mcp_app(idp, **options):
-    server = MCPServer("shop")
+def mcp_app(idp, kind=MCPServer, **options):
+    server = kind("shop", **options if IS_V1 else {})
     server.tool()(refund)
-    return GovernanceMiddleware(server.streamable_http_app(**options), idp.oidc())
+    return GovernanceMiddleware(server.streamable_http_app(**{} if IS_V1 else options), idp.oidc())
 
 
-@pytest.mark.parametrize(("mode", "stateless"), [("auto", False), ("legacy", False), ("legacy", True)])
-def test_each_mcp_call_runs_with_the_token_that_it_came_with(idp, staff, decisions, mode, stateless):
+@pytest.mark.parametrize(
+    ("mode", "stateless"),
+    [("auto", False), ("legacy", False), ("legacy", True)],
+    ids=["stateful", "stateful legacy", "stateless"],
+)
+@pytest.mark.parametrize("kind", [MCPServer, GovernedServer], ids=["plain", "governed"])
+@pytest.mark.since("mcp", "2", "a context for each request of a session", case="[plain-stateful")
+def test_each_mcp_call_runs_with_the_token_that_it_came_with(idp, staff, decisions, kind, mode, stateless):
     async def run(url):
         async with (
-            httpx2.AsyncClient(headers=staff) as http,
-            Client(streamable_http_client(url + "/mcp", http_client=http), mode=mode) as client,
+            _mcp_releases.http.AsyncClient(headers=staff) as http,
+            connected(
+                streamable_http_client(url + "/mcp", http_client=http), **{} if IS_V1 else {"mode": mode}
+            ) as client,
         ):
             allowed = await client.call_tool("refund", {"amount": 5})
             http.headers.update(idp.bearer(roles=[]))
             return allowed, await client.call_tool("refund", {"amount": 5})
 
-    with served(mcp_app(idp, stateless_http=stateless)) as url:
+    with served(mcp_app(idp, kind, stateless_http=stateless)) as url:
         allowed, demoted = asyncio.run(run(url))
-    assert (allowed.content[0].text, demoted.is_error) == ("refunded 5", True)
+    assert (allowed.content[0].text, getattr(demoted, spelled("is_error"))) == ("refunded 5", True)
     assert [(decision.effect, who) for decision, who, *_ in decisions] == [
         ("allow", 'User::"alice"'),
         ("deny", 'User::"alice"'),

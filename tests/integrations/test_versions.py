@@ -17,7 +17,9 @@ from parapet.integrations._versions import SUPPORTED, requirements
 
 ROOT = Path(__file__).parents[2]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-OWN_MODULES = tuple(f"parapet.integrations._{name}_" for name in ("langchain", "openai", "adk"))
+OWN_MODULES = tuple(
+    f"parapet.integrations._{name}_" for name in ("langchain", "openai", "adk", "pydantic", "mcp")
+)
 
 
 def import_anew(extra):
@@ -59,7 +61,7 @@ def test_a_release_that_lacks_any_hook_is_refused(monkeypatch, extra):
     for owner, name in hooks:
         assert not has(owner, f"{name}_renamed")
         monkeypatch.setattr(_versions, "_has", lambda *hook, gone=(owner, name): hook != gone)
-        with pytest.raises(CannotGovern, match=f"{name} is missing.*{requirements(extra)[0]}"):
+        with pytest.raises(CannotGovern, match=f"{name} is missing. It works with .*>="):
             import_anew(extra)
 
 
@@ -77,7 +79,7 @@ def test_a_failed_import_names_the_release_or_the_missing_extra():
 def test_each_private_name_that_an_adapter_uses_is_checked():
     """One that it imports is checked by the import."""
     trees = [ast.parse(path.read_text()) for path in (ROOT / "parapet/integrations").glob("*.py")]
-    used, known = set(), {"_replace", "_getframe", "_server"}
+    used, known = set(), {"_replace", "_getframe"}
     for node in (node for tree in trees for node in ast.walk(tree)):
         match node:
             case ast.Call(func=ast.Name(id="needs")):
@@ -94,3 +96,11 @@ def test_each_private_name_that_an_adapter_uses_is_checked():
         known |= {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}  # Read on import.
     assert "_invocation_context" in used
     assert {name for name in used - known if re.match("_(?!_|parapet_|self_)", name)} == set()
+
+
+def test_the_docs_name_the_same_ranges():
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("clients", "frameworks"))
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \| `([\w-]+)` \| `(>=.*)` \|$", pages)
+    assert {extra: package + span for extra, package, span in rows} == {
+        extra: requirements(extra)[0] for extra in SUPPORTED
+    }

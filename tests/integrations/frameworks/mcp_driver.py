@@ -6,18 +6,16 @@ import types
 from typing import Annotated
 
 import fastmcp
-import httpx2
 from fastmcp.dependencies import Depends
 from fastmcp.server import create_proxy
-from fastmcp.server.providers.proxy import ProxyMetadataMiddleware, ProxyProvider
-from mcp import Client
+from fastmcp.server.providers import proxy
+from mcp import server as mcp_server
 from mcp.client.streamable_http import streamable_http_client
-from mcp.server.mcpserver import Context, MCPServer, Resolve
-from mcp.server.mcpserver.exceptions import ToolError
 
 from parapet.gate.block import current
 from parapet.integrations import fastmcp as governed_fastmcp
 from parapet.integrations import mcp as governed_mcp
+from parapet.integrations._mcp_releases import IS_V1, Context, MCPServer, ToolError, connected, http
 from parapet.integrations.asgi import GovernanceMiddleware
 from tests.integrations.frameworks.script import BaseDriver
 from tests.support.web import served
@@ -34,7 +32,16 @@ class Driver(BaseDriver):
 
     @staticmethod
     def injected_tool():
-        def lookup(order: str, ctx: "Context", database: Annotated[object, Resolve(connection)]) -> str:
+        if IS_V1:  # It injects only the context.
+
+            def lookup(order: str, ctx: "Context") -> str:
+                """Look up an order."""
+                return f"found {order} {bool(ctx)}"
+
+            return lookup
+        resolved = Annotated[object, mcp_server.mcpserver.Resolve(connection)]
+
+        def lookup(order: str, ctx: "Context", database: resolved) -> str:
             """Look up an order."""
             return f"found {order} {bool(ctx and database)}"
 
@@ -60,11 +67,21 @@ class Driver(BaseDriver):
     @contextlib.asynccontextmanager
     async def client(self, **options):
         """Signed in as the test's principal."""
-        principal = current.get().principal
+
+        async def note_session(response):
+            self.session_id = response.headers.get("mcp-session-id") or self.session_id
+
+        principal, self.session_id = current.get().principal, None
         self.tokens[principal.id] = principal
+        if IS_V1:  # It has one mode, and sends log messages unasked.
+            options = {name: value for name, value in options.items() if name not in ("mode", "log_level")}
         async with (
-            httpx2.AsyncClient(headers={"Authorization": f"Bearer {principal.id}"}, timeout=60) as self.http,
-            Client(streamable_http_client(self.url, http_client=self.http), **options) as client,
+            http.AsyncClient(
+                headers={"Authorization": f"Bearer {principal.id}"},
+                timeout=60,
+                event_hooks={"response": [note_session]},
+            ) as self.http,
+            connected(streamable_http_client(self.url, http_client=self.http), **options) as client,
         ):
             yield client
 
@@ -87,13 +104,15 @@ class Driver(BaseDriver):
         try:
             parsed = json.loads(json.dumps(dict(json.loads(arguments)), allow_nan=False))
         except (ValueError, TypeError):  # No client would send this, so it is written out by hand.
-            meta = {"protocolVersion": client.protocol_version, "clientCapabilities": {}}
+            version = "2025-11-25" if IS_V1 else client.protocol_version
+            meta = {"protocolVersion": version, "clientCapabilities": {}}
             meta = json.dumps({f"io.modelcontextprotocol/{key}": value for key, value in meta.items()})
             params = f'{{"name": "{name}", "_meta": {meta}, "arguments": {arguments}}}'
             body = f'{{"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": {params}}}'
             headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
             headers |= {
-                "Mcp-Protocol-Version": client.protocol_version,
+                "Mcp-Protocol-Version": version,
+                **({"Mcp-Session-Id": self.session_id} if IS_V1 else {}),
                 "Mcp-Method": "tools/call",
                 "Mcp-Name": name,
             }
@@ -133,7 +152,8 @@ class ProxyDriver(FastDriver):
         if namespace:
             self.server.mount(create_proxy(upstream), namespace)
         else:
-            provider = ProxyProvider(create_proxy(upstream).client_factory)
+            provider = proxy.ProxyProvider(create_proxy(upstream).client_factory)
             self.server.add_provider(provider)
-            self.server.add_middleware(ProxyMetadataMiddleware(provider))
+            if not IS_V1:
+                self.server.add_middleware(proxy.ProxyMetadataMiddleware(provider))
         return self.server.http_app()

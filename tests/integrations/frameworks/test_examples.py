@@ -11,6 +11,7 @@ NAMES = ["langchain", "openai_agents", "pydantic_ai", "agent_framework", "adk", 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.since("openai-agents", "0.21", "its scripted model", case="openai_agents")
+@pytest.mark.since("mcp", "2", "its Client", case="[mcp]")
 def test_an_example_is_denied_then_held_then_runs_once(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(FOLDER)
     try:

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from parapet import governance
+from parapet.integrations._mcp_releases import MCPServer
 from tests.integrations.frameworks import AGENTS
 from tests.integrations.frameworks.common import MANAGER, RETRIED, run
 from tests.integrations.frameworks.script import Script, call
 from tests.integrations.frameworks.test_remote_tools import connected
 from tests.integrations.frameworks.test_streaming import SENTENCE, streamed
 from tests.support.masks import EMAIL, HOLD_SEND, KEY, MASKED, REVEALED, TO_ANSWER
-from tests.support.mcp import MCPServer
 from tests.support.web import served
 
 each_agent = pytest.mark.parametrize("framework", AGENTS)

@@ -1,17 +1,14 @@
 import asyncio
 import contextvars
 
-import httpx2
 import pytest
 from fastmcp import Context as FastContext
 from fastmcp import FastMCP
 from fastmcp.tools import Tool
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
-from mcp.server.mcpserver import Context
 
-from parapet import Principal, governed_tool
+from parapet import governed_tool
 from parapet.integrations import CannotGovern, fastmcp, mcp
+from parapet.integrations._mcp_releases import Context
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,
@@ -108,9 +105,7 @@ def test_progress_and_log_messages_pass_the_result_gate(govern, kind, context, m
             await ctx.info(text)
         return "done"
 
-    progress, logs, driver = [], [], kind.__new__(kind)
-    driver.build([fetch], governed=True)
-    driver.tokens["alice"] = Principal("alice")
+    progress, logs, driver = [], [], kind(None, [fetch])
 
     async def on_progress(step, total, text):
         progress.append(text)
@@ -119,15 +114,7 @@ def test_progress_and_log_messages_pass_the_result_gate(govern, kind, context, m
         logs.append(params.data["msg"] if isinstance(params.data, dict) else params.data)
 
     async def main():
-        async with (
-            httpx2.AsyncClient(headers={"Authorization": "Bearer alice"}, timeout=60) as http,
-            Client(
-                streamable_http_client(driver.url, http_client=http),
-                logging_callback=on_log,
-                log_level="debug",
-                mode=mode,
-            ) as client,
-        ):
+        async with driver.client(logging_callback=on_log, log_level="debug", mode=mode) as client:
             return (await client.call_tool("fetch", {}, progress_callback=on_progress)).content[0].text
 
     try:

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from parapet import governance, governed_model, governed_tool
+from parapet.integrations._mcp_releases import MCPServer, ToolError
 from tests.integrations.frameworks import AGENTS
 from tests.integrations.frameworks.common import MANAGER, run
 from tests.integrations.frameworks.script import Script, call
 from tests.integrations.frameworks.test_remote_tools import connected
 from tests.support import PERMIT
-from tests.support.mcp import MCPServer, ToolError
 from tests.support.web import served
 
 RULES = """forbid (principal, action, resource == Tool::"notify") unless {

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 
 import parapet
 from parapet.cli import main
+from parapet.integrations._mcp_releases import MCPServer
 from tests.integrations.frameworks.common import DENIED, GROUNDED, MANAGER, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT
-from tests.support.mcp import MCPServer
 from tests.support.web import served
 
 pytestmark = pytest.mark.since("langchain", "1.4", "langchain.mcp", case="langchain")
