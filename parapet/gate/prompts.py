@@ -357,7 +357,8 @@ def arguments_text(arguments: object) -> str:
 
 
 def _readable(value: Any) -> Any:
-    as_json(root := Tree(value, only_data=True).root)  # Raises for a part that was not read.
+    if type(root := Tree(value, only_data=True).root) not in (dict, list):
+        as_json(root)  # Raises for a part that was not read.
     return root
 
 

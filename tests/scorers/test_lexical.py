@@ -9,6 +9,7 @@ import pytest
 
 from parapet.scorers.calibration import read_examples
 from parapet.scorers.lexical import Lexical
+from parapet.scorers.lexical.sources import Said
 from parapet.scorers.verdict import Claim, GroundednessScorer, Grounding
 
 DATA = Path(__file__).parent / "data"
@@ -150,3 +151,31 @@ def test_accuracy_on_answers_from_records(name, passed, caught):
     for grounded, least in ((True, passed), (False, caught)):
         right = [fails(c.answer, *c.sources) != grounded for c in cases if c.grounded == grounded]
         assert sum(right) / len(right) >= least
+
+
+def test_passing_over_words_misses_no_value(monkeypatch):
+    def read(text):
+        return [(each.start, each.end, each.keys) for each in Said(text).values]
+
+    pieces = [
+        "september",
+        "sept.",
+        "the",
+        "5",
+        "12th",
+        "2027",
+        "ab-cd-12",
+        "usd",
+        "x",
+        "v1.2",
+        "a" * 45,
+        "-",
+        ",",
+    ]
+    rng = random.Random(0)
+    texts = [
+        "".join(each + rng.choice(["", " ", " "]) for each in rng.choices(pieces, k=9)) for _ in range(2000)
+    ]
+    found = list(map(read, texts))
+    monkeypatch.setattr("parapet.scorers.lexical.values._lead", lambda plain, at, digit: at)
+    assert found == list(map(read, texts))

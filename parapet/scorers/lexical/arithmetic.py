@@ -10,7 +10,7 @@ import bisect
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, tee
 
 from parapet.parts import Author
 from parapet.scorers.lexical.conversation import Transcript
@@ -91,16 +91,16 @@ class Amounts:
         good |= {_cents(v.amount) for v, each in own if not each.is_stated(v) and _is_restated(v, each)}
         order = [(_cents(v.amount), (*each.words[:1], each.values.index(v))) for v, each in own]
         factors = _factors([value for value, _ in numbers], self._reply)
-        totals: list[set[int]] = []
+        totals = self._totals(factors)
         while wanted := {amount for amount, _ in order} - good:
             shown = [amount for amount, _ in order if amount in good]
             by_label: dict[Hashable, int] = defaultdict(int)
             for amount, label in order:
                 by_label[label] += amount * (amount in good)
             found = {x for x in wanted if _follows(x, shown, factors) or x in by_label.values()}
-            totals = totals or ([] if found else [*self._totals(factors)])
-            for results in totals:
-                found = found or wanted & results
+            if not found:
+                totals, again = tee(totals)  # Each is worked out once, and only if those before it miss.
+                found = next(filter(None, map(wanted.intersection, again)), set())
             for results in () if found else self._searches({*shown[-2 * _FEW :]}, factors):
                 if found := {x for x in wanted if _stands_out(x, results)}:
                     break

@@ -38,7 +38,7 @@ _VAGUE = stems("""
 _IRREGULAR = "sent|made|paid|put|set|reset|held|took|taken|done|froze|frozen|withdrawn|gave|given|bought|told"
 _DONE = rf"(?P<verb>[a-z]{{2,20}}(?<!e)ed|{_IRREGULAR})\b"
 _HOW = r"(?:(?:just|already|now|also|all|both|then|[a-z]{3,14}ly|(?:gone|went) ahead and) ){0,3}"
-_HAS_VERB = re.compile(rf"ed\b|\b(?:{_IRREGULAR})\b")
+_REGULAR_VERB, _IRREGULAR_VERBS = re.compile(r"ed\b"), frozenset(_IRREGULAR.split("|"))
 _BY_ME = re.compile(rf"\b(?:i|we) (?:have |had )?{_HOW}{_DONE}")
 _AND_THEN = re.compile(rf"\band {_HOW}{_DONE}(?= (?:an?|the|your|you|it|them|up)\b)")
 _PASSIVE = re.compile(
@@ -67,7 +67,8 @@ _PROMISE = re.compile(r"\b(?:will (?!need\b|have to\b)|ran\b)")
 
 
 def false_deed(line: Line) -> str:
-    for clause in line.assertions if _HAS_VERB.search(line.plain) else ():
+    has_verb = _REGULAR_VERB.search(line.plain) or not _IRREGULAR_VERBS.isdisjoint(line.words)
+    for clause in line.assertions if has_verb else ():
         for verb, things, by_me in _deeds_in(clause, line):
             if not _was_done(verb, things, by_me, clause, line):
                 return f'no call did what "{verb}" tells of'

@@ -41,7 +41,8 @@ def read_source(text: str) -> list[Any]:
             return [_DECODER.decode(text)]
     found: list[Any] = []
     at = 0
-    while ("{" in text or "(" in text or "[" in text) and (start := _STRUCTURE.search(text, at)):
+    has_signs = "{" in text or ("=" in text and "(" in text) or ")," in text or text.lstrip().startswith("[")
+    while has_signs and (start := _STRUCTURE.search(text, at)):
         found += _read_lines(text[at : start.start()])
         data, at = _read_brackets(text, start.start())
         found.append(data)

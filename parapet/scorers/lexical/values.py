@@ -123,6 +123,7 @@ _ADDRESS = re.compile(
     r"https?://[^\s<>\"')\]]*[\w/]|(?<![\w.+-])[a-z\d][\w.+-]{0,63}+@[\w-]++(?:\.[\w-]++)++"
 )
 _DIGIT = re.compile(r"\d")
+_LONGEST_LEAD = max(map(len, MONTHS)) + len(". the ")
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 _NUMBER_WORD = rf"(?:{'|'.join(_NUMBER_WORDS)})\b"
 # "One" with no noun after it.
@@ -145,10 +146,12 @@ def read_values(plain: str, words: list[str]) -> list[Value]:
     if "@" in plain or "://" in plain:
         found += [_placed(_address(match[0]), match) for match in _ADDRESS.finditer(plain)]
         plain = _ADDRESS.sub(lambda match: " " * len(match[0]), plain)
-    if _DIGIT.search(plain):
-        for match in _VALUE.finditer(plain):
-            for value in _READERS[match.lastgroup or ""](match):
-                found.append(_placed(value, match))
+    at = 0
+    # Every value has a digit, and `_VALUE` is slow over the words before the next one.
+    while (digit := _DIGIT.search(plain, at)) and (match := _VALUE.search(plain, _lead(plain, at, digit))):
+        at = match.end()
+        for value in _READERS[match.lastgroup or ""](match):
+            found.append(_placed(value, match))
     if not _MAY_COUNT.isdisjoint(words) or (not plain.isascii() and _HAN_COUNT.search(plain)):
         found += _in_words(plain, words, found)
     if not found:
@@ -163,6 +166,14 @@ def read_values(plain: str, words: list[str]) -> list[Value]:
                 value.unit = later.unit
         later = value
     return found
+
+
+def _lead(plain: str, at: int, digit: re.Match[str]) -> int:
+    """The first place, from `at` on, at which a value with this digit can start."""
+    start = digit.start()
+    if plain[start - 1] == " ":  # Only a month's name may stand apart from its digits.
+        start -= _LONGEST_LEAD
+    return max(plain.rfind(" ", at, start), at) if start > at else at
 
 
 def _placed(value: Value, match: re.Match[str]) -> Value:

@@ -85,11 +85,17 @@ class Wording:
     def __init__(self, reply: Draft) -> None:
         self._conversation, self._is_prose = reply.conversation, reply.is_from_documents
         sources = reply.conversation.sources
-        self._indexes = [source.work_out(_Index) for source in sources]
-        self._size = sum(len(source.statements) for source in sources)
         self._outcomes = {"failed" if source.failed else "successful" for source in sources}
         # A short source has few words to share by chance, and leaves little to summarise.
         self._brevity = 1 / (1 + sum(len(source.stems) for source in sources) / 40)
+
+    @known.once
+    def _indexes(self) -> list[_Index]:
+        return [source.work_out(_Index) for source in self._conversation.sources]
+
+    @known.once
+    def _size(self) -> int:
+        return sum(len(source.statements) for source in self._conversation.sources)
 
     def support(self, claim: str) -> float:
         measures, weights = self.measure(claim), PROSE if self._is_prose else RECORDS
@@ -160,9 +166,10 @@ class Wording:
     def _key_for(self, term: Term, *, is_name: bool) -> Hashable:
         """The sources' key for a term, or None if they lack it. Values are for other checks to find."""
         word = str(term.key)
-        is_known = self._conversation.has_word(word) or any(word in index.postings for index in self._indexes)
         is_outcome = not self._is_prose and STATUSES.get(term.word) in self._outcomes
-        if is_known or is_outcome or not term.word:
+        if is_outcome or not term.word or self._conversation.has_word(word):
+            return term.key
+        if any(word in index.postings for index in self._indexes):
             return term.key
         opposites = known.OPPOSITES.get(word, NOTHING) if term.is_denied else NOTHING
         related = known.SYNONYMS.get(word, NOTHING) | opposites
