@@ -54,7 +54,7 @@ def _cited(cited: Fields) -> Fields:
 
 
 def _document(document: Fields) -> Fields:
-    source = document["source"] if isinstance(document["source"], dict) else {}
+    source = document["source"]
     data = source.get("bytes")
     body = source.get("text") or source.get("content") or (data if is_text(data) else None)
     if not body:
@@ -75,50 +75,54 @@ def _nothing(_: Fields) -> Fields:
     return {"type": "text", "text": ""}
 
 
-_KINDS: dict[str, tuple[str | None, Callable[[Fields], Fields]]] = {
+_KINDS: dict[str, tuple[Mapping[str, type], Callable[[Fields], Fields]]] = {
     tag: (required, retype)
     for tags, required, retype in (
-        ("function_call", "name", _call),
-        ("function_response", "name", _function_response),
-        ("executable_code", "code", _code),
-        ("code_execution_result", "outcome", _code_result),
-        ("inline_data", "data", _inline),
-        ("toolUse", "toolUseId", _call),
-        ("toolResult", "toolUseId", _tool_result),
-        ("guardContent", None, _guarded),
-        ("citationsContent", "content", _cited),
-        ("document", "source", _document),
-        ("searchResult", "content", _search_result),
-        ("image video audio", "source", _nothing),
-        ("file_data cachePoint reasoningContent", None, _nothing),
+        ("function_call", {"name": str}, _call),
+        ("function_response", {"name": str}, _function_response),
+        ("executable_code", {"code": str}, _code),
+        ("code_execution_result", {"outcome": str}, _code_result),
+        ("inline_data", {"data": object}, _inline),
+        ("toolUse", {"toolUseId": str}, _call),
+        ("toolResult", {"toolUseId": str}, _tool_result),
+        ("guardContent", {}, _guarded),
+        ("citationsContent", {"content": list}, _cited),
+        ("document", {"name": str, "source": dict}, _document),
+        ("searchResult", {"source": str, "title": str, "content": list}, _search_result),
+        ("image video audio", {"format": str, "source": dict}, _nothing),
+        ("file_data cachePoint reasoningContent", {}, _nothing),
     )
     for tag in spellings(tags)
 }
-"""By the field that holds a block: a field that it must have in turn, and how to give it a type."""
+"""By the field that holds a block: the fields that it must have in turn, and how to give it a type."""
 TAGS = frozenset(_KINDS)
-_IN_A_BLOCK = TAGS | spellings("text thought thought_signature video_metadata media_resolution part_metadata")
+_BESIDE_A_BLOCK = spellings("thought_signature video_metadata media_resolution part_metadata")
 
 
 def typed(block: Fields) -> Fields:
     """A block of a message, with a `type`. One that says nothing to a reader becomes an empty text."""
-    for tag, inner in block.items():
-        if tag in _KINDS and isinstance(inner, dict):
-            required, retype = _KINDS[tag]
-            if required is None or inner.get(required) is not None:
-                return retype(inner)
+    for name, field in block.items():
+        if _holds_block(name, field):
+            return _KINDS[name][1](field)
     return {"type": "text", "text": "" if block.get("thought") else block.get("text") or ""}
+
+
+def _holds_block(name: Any, field: Any) -> bool:
+    if name not in _KINDS or not isinstance(field, dict):
+        return False
+    return all(isinstance(field.get(inner), kind) for inner, kind in _KINDS[name][0].items())
 
 
 def is_block(fields: Any) -> bool:
     """Whether a record that stands outside any message is surely a block, and not the application's data."""
-    if not isinstance(fields, dict) or not _IN_A_BLOCK.issuperset(
-        name for name, field in fields.items() if field is not None
-    ):
+    if not isinstance(fields, dict):
         return False
-    return isinstance(fields.get("text"), str) or any(
-        isinstance(inner := fields[tag], dict) and _KINDS[tag][0] in (None, *inner)
-        for tag in TAGS.intersection(fields)
-    )
+    said = [
+        isinstance(field, str) if name == "text" else _holds_block(name, field)
+        for name, field in fields.items()
+        if not (field is None or name in _BESIDE_A_BLOCK or (name == "thought" and type(field) is bool))
+    ]
+    return said == [True]
 
 
 def is_content(fields: Fields) -> bool:

@@ -133,6 +133,10 @@ def test_geminis_other_parts():
         {"document": {"title": "Mine"}},
         {"image": {"source": "Mine"}, "size": 3},
         {"candidates": ["Mine"]},
+        {"document": {"source": "wiki", "summary": "Mine"}},
+        {"text": "A caption", "image": {"alt": "Mine"}},
+        {"thought": "Mine", "text": "An answer"},
+        {"searchResult": {"content": "Mine"}},
         {"parts": [{"sku": "Mine"}]},
     ],
 )
