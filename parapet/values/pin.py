@@ -12,7 +12,7 @@ from typing import Any
 from parapet.errors import pass_on
 from parapet.values import objects
 from parapet.values.reads import attributes_read
-from parapet.values.tree import MAX_DEPTH, SCALARS
+from parapet.values.tree import CONTAINERS, MAX_DEPTH, SCALARS
 
 _FIXED = SCALARS | {bytes}
 _LISTED = (list, set, deque)
@@ -73,9 +73,9 @@ class Pin:
         if id(value) not in self._copies:
             self._copies[id(value)] = value
             try:
-                if type(value) is dict or type(value) is list:
+                if type(value) in CONTAINERS:
                     self._copy_members(value, type(value), depth + 1)
-                else:
+                elif type(value) not in objects.OFTEN_SPELT:
                     self._copy(value, depth + 1)
             except Exception as error:  # noqa: BLE001 - what cannot be copied is shared
                 pass_on(error)
@@ -105,7 +105,7 @@ class Pin:
             self._buffers.append((value, self._keep(value, value.copy())))
         elif isinstance(value, dict | list | set | deque):
             self._copy_members(value, copy.copy, depth)
-        elif (
+        elif not objects.is_model(value) and (
             isinstance(value, enum.Enum) or objects.is_wordless(value) or objects.spelling(value) is not None
         ):
             return

@@ -15,7 +15,7 @@ from typing import Any
 from parapet.errors import Refusal, pass_on
 from parapet.scanners import MAX_CHARS
 from parapet.values import blocks, messages, objects, streams
-from parapet.values.tree import Blank, Items, Node, Record, Spelt, Tree, Use, edited
+from parapet.values.tree import CONTAINERS, Blank, Items, Node, Record, Spelt, Tree, Use, edited
 
 MAX_LABELLED = 200
 SPELLINGS: dict[type, Callable[[Any], Any]] = {
@@ -274,14 +274,14 @@ class Text(Walk):
             if type(field) is str and name in simple and ";base64," not in field:
                 pieces[name] = pieces[field] = None
                 chars += len(field)
-            elif (field is None or scope == PLAIN) and type(name) is str and 0 < len(name) <= _LONGEST_NAME:
-                text = str(field) if type(field) is int else field
-                is_short = type(text) is str and len(text) <= MAX_LABELLED and ";base64," not in text
-                if is_short and not name.isdecimal():
+            elif type(name) is not str or not 0 < len(name) <= _LONGEST_NAME:
+                rest.append((name, field))
+            elif field is None or type(field) is bool or (type(field) in CONTAINERS and not field):
+                pieces[name] = None
+            elif scope == PLAIN and (spell := SPELLINGS.get(type(field))) and not name.isdecimal():
+                if len(text := spell(field)) <= MAX_LABELLED and ";base64," not in text:
                     pieces[name] = self.labelled[name, text] = None
                     chars += len(text)
-                elif field is None:
-                    pieces[name] = None
                 else:
                     rest.append((name, field))
             else:

@@ -18,6 +18,7 @@ from parapet.values import objects, streams
 MAX_DEPTH = 100
 MAX_PARTS = 2_000_000
 SCALARS = frozenset({str, int, float, bool, type(None)})
+CONTAINERS = frozenset({dict, list})
 _TOO_MANY = f"the payload has more than {MAX_PARTS:,} parts"
 
 
@@ -120,7 +121,9 @@ class Tree:
         for name, field in fields.items():
             if type(field) is str:
                 self.chars += len(field)
-            elif type(field) not in SCALARS and (read := self._read(field, depth + 1)) is not field:
+            elif type(field) in SCALARS or (type(field) in CONTAINERS and not field):
+                pass
+            elif (read := self._read(field, depth + 1)) is not field:
                 node = node or _node(Record(fields), origin)
                 _adopt(node, name, read)
             if type(name) is not str and type(name) not in SCALARS and not isinstance(name, str):
