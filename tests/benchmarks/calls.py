@@ -266,7 +266,7 @@ def own_rows():
     starter = Governor.from_policy_dir(Path(__file__).parents[2] / "policies")
     yield "`@governed_tool`, the starter policies", within(starter), lambda n: refund(f"A{n}", 1 + n % 100)
     table = [row(n) for n in range(55_000)]
-    export = governed_tool(lambda n: table[n % 1000 :], name="export")  # So that no page is remembered.
+    export = governed_tool(lambda n: table[n % 1000 :], name="export")  # Shifted: no scan is remembered.
     yield "`@governed_tool`, the starter policies, a result of 10 MB of rows", within(starter), export
 
 
