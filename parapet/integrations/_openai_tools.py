@@ -22,6 +22,7 @@ needs(sdk, "_validate_function_tool_output", "_DEFAULT_FAILURE_HANDLED_ATTR")
 needs(sdk, "maybe_invoke_function_tool_failure_error_function", "get_function_tool_origin")
 if not is_before("openai-agents", "0.23.1"):
     needs(sdk._FailureHandlingFunctionToolInvoker, "prepare_arguments")
+    needs(FunctionTool, "_mcp_tool_binding")
 
 
 def governed(tool: FunctionTool) -> FunctionTool:

@@ -52,6 +52,7 @@ with importing("agent-framework", "agent_framework", needed_by=__name__):
         ResponseStream,
         add_usage_details,
     )
+    from agent_framework._mcp import _MCP_REMOTE_NAME_KEY as _REMOTE_NAME
     from agent_framework.exceptions import ToolExecutionException, UserInputRequiredException
 
     needs(Agent, "_prepare_run_context", "_run_after_providers")
@@ -65,7 +66,6 @@ with importing("agent-framework", "agent_framework", needed_by=__name__):
 __all__ = ["GovernedAgent"]
 
 Next = Callable[[], Awaitable[None]]
-_REMOTE_NAME = "_mcp_remote_name"
 _AUTHORS = {"system": Author.INSTRUCTIONS, "developer": Author.INSTRUCTIONS, "user": Author.USER}
 
 

@@ -44,14 +44,22 @@ with importing("pydantic-ai", "pydantic_ai", needed_by=__name__):
     needs(_CombinedToolsetTool, "source_tool")
     if _WRAPS_MODELS := not is_before("pydantic-ai-slim", "2.62"):
         needs(AbstractCapability, "get_wrapper_model")
+        needs(Model, "batch_encode")
     else:
         needs(AbstractCapability, "before_model_request")
+    if not is_before("pydantic-ai-slim", "2.80"):
+        needs(AbstractCapability, "durable_unsupported_reason")
     if _LISTS_ATTEMPTS := not is_before("pydantic-ai-slim", "2.71"):
         from pydantic_ai._genai_prices import fill_response_cost
 
 __all__ = ["Governance"]
 
-_QUOTES_THE_MODEL = ("<pyai:validation_errors", "<pyai:retry_feedback")
+_QUOTES_THE_MODEL = (
+    "<pyai:validation_errors",
+    "<pyai:retry_feedback",
+    "<validation_errors",
+    "<retry_feedback",
+)
 """A validator's complaint reaches the model as a user prompt, within one of these tags."""
 _SOURCES = {"operator": Author.INSTRUCTIONS, "model": Author.MODEL}
 

@@ -6,7 +6,9 @@ import os
 os.environ.update(
     ENABLE_INSTRUMENTATION="false",
     FASTMCP_CHECK_FOR_UPDATES="off",
+    GOOGLE_API_USE_CLIENT_CERTIFICATE="false",  # Or some ADK releases look for cloud credentials.
     LANGSMITH_TRACING="false",
+    NO_GCE_CHECK="true",
     OPENAI_AGENTS_DISABLE_TRACING="true",
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
