@@ -214,18 +214,23 @@ def test_a_bundle_is_compared_as_its_folder(diff, cli, tmp_path):
     assert (cli("diff", "old.bundle", "old").code, cli("diff", "old.bundle", "new").code) == (0, 1)
 
 
-SHIPPED = {
-    "starter": read_folder(ROOT / "policies"),
-    "airline": read_folder(ROOT / "examples/airline/policies"),
-}
+SHIPPED = {"starter": read_folder(ROOT / "policies")}
+AWAY = {"z.cedar": 'forbid (principal in Role::"away", action, resource);'}
 
 
 @pytest.mark.parametrize("name", [*SHIPPED, *RECIPES])
 def test_nothing_is_unknown_in_what_is_shipped(name):
     files = (SHIPPED | RECIPES)[name]
-    stopped = {**files, "z.cedar": 'forbid (principal in Role::"away", action, resource);'}
-    found = compare(gate_of(files), gate_of(stopped))
+    found = compare(gate_of(files), gate_of({**files, **AWAY}))
     assert found.changes and not found.unknown
+
+
+def test_nothing_is_unknown_in_the_airline_example(folder):
+    """In a new process, as users run it. Z3's examples vary with its earlier work, and not all can be written."""
+    old = ROOT / "examples/airline/policies"
+    command = [sys.executable, "-m", "parapet", "diff", old, folder(None, read_folder(old) | AWAY), "--json"]
+    found = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=False).stdout)
+    assert found["changes"] and not found["unknown"]
 
 
 SEEDS = range(30)
