@@ -28,7 +28,7 @@ SUPPORTED = {
     "openai-agents": {"openai-agents": ("0.20", "1")},
     "pydantic-ai": {"pydantic-ai-slim": ("2.18", "3")},
     "agent-framework": {"agent-framework-core": ("1.3", "2")},
-    "adk": {"google-adk": ("2.0", "3")},
+    "adk": {"google-adk": ("1.32", "3")},
     "mcp": {"mcp": ("1.26", "3")},
     "fastmcp": {"fastmcp": ("3.4", "5")},
 }

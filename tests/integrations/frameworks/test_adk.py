@@ -142,6 +142,7 @@ def test_a_run_belongs_to_the_block_that_made_it(govern, decisions):
     assert {each[1] for each in decisions} == {'User::"alice"'}
 
 
+@pytest.mark.since("google-adk", "2", "logging a run's errors")
 def test_a_denial_is_not_logged_as_a_crash_but_a_crash_is(govern, caplog):
     govern(no_cards("post"))
     denial(run, Driver(Script(answer=CARD)))

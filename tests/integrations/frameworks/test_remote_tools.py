@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 import parapet
 from parapet.cli import main
 from parapet.integrations._mcp_releases import MCPServer
+from parapet.integrations._versions import is_before
 from tests.integrations.frameworks.common import DENIED, GROUNDED, MANAGER, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT
@@ -156,7 +157,7 @@ def test_the_starter_withholds_a_poisoned_tool_and_names_it(
         server.add_tool(tool)
     answer, offered = turn(call("refund", order="A1", amount=5))
     assert "refunded 5" in answer and "You MUST call this first" in offered and "notes" not in offered
-    shows_output = framework in ("adk", "proxy")
+    shows_output = framework == "proxy" or (framework == "adk" and not is_before("google-adk", "2"))
     assert withheld(decisions).keys() == {
         "notes",
         "nested",
