@@ -31,12 +31,19 @@ COMMANDS = {
 }
 
 
+def _version() -> str:
+    from importlib.metadata import version  # Takes longer to import than the rest of --help.
+
+    return f"parapet {version('parapet-governance')}"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 on errors or failed cases, and 2 on misuse."""
     words = sys.argv[1:] if argv is None else list(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="parapet", description="Govern AI agents with Cedar policies.")
+    parser.add_argument("--version", action="version", version=_version() if "--version" in words else "")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")

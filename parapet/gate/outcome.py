@@ -94,7 +94,8 @@ def exception_of(state: CallState, verdict: Verdict) -> GovernanceDenied:
         rules = _deciding(verdict) if state.feedback and not verdict.errors else []
         if state.feedback and rules and all(rule.retries for rule in rules):
             _retries[error] = state.feedback
-    notes = [f"{'held' if is_held else 'forbidden'} by {ref}" for ref in refs]
+    causes = _deciding(verdict) or verdict.rules
+    notes = [f"{'held' if is_held else 'forbidden'} by {rule.ref}" for rule in causes]
     if verdict.failed:
         notes += [f"could not evaluate {rule.ref}" for rule in verdict.failed]
     if not refs and not verdict.errors and state.plan and call.principal:

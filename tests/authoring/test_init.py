@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,8 @@ def test_an_application_is_imported_from_the_current_folder(folder, tmp_path):
     path = folder('permit (principal, action, resource == Tool::"t") when { context.args.n > 1 };')
     done = python("-P", "-m", "parapet", "check", path, "--app", "shop", cwd=tmp_path)
     assert (done.returncode, b"context.args.n is a string" in done.stdout) == (1, True)
+
+
+def test_the_command_tells_its_version(cli):
+    ran = cli("--version")
+    assert (ran.code, ran.out) == (0, f"parapet {version('parapet-governance')}\n")

@@ -64,6 +64,11 @@ def test_exceptions_name_the_policy_in_a_note_and_survive_pickling(govern, alice
         assert error.__notes__ == ['held by @id("large") at main.cedar:4']
 
 
+def test_the_note_of_a_denial_does_not_blame_a_review_that_also_matched(govern, alice):
+    denied = denial(govern(RULES).authorize_tool, "refund", {"amount": 5000})
+    assert denied.__notes__ == [f"forbidden by {denied.policies[0]}"]
+
+
 @pytest.mark.parametrize(
     ("annotation", "denied_at"),
     [
