@@ -17,6 +17,8 @@ class Author(str, Enum):  # noqa: UP042 - a str hashes several times faster than
     TOOL = "tool"
     DOCUMENT = "document"
     """Given by the application, through `add_sources` or `sources=`."""
+    FILE = "file"
+    """A picture, a PDF or the like, which the model can read and a scorer cannot. It has no text."""
 
 
 class Outcome(str, Enum):  # noqa: UP042 - as above
@@ -45,6 +47,11 @@ class Part(NamedTuple):
 
     def __repr__(self) -> str:
         return f"Part({self.author.value}, {len(self.text)} characters)"
+
+
+def unread_file(tool: str = "") -> Part:
+    """`tool` is the one that returned it, if any."""
+    return Part(Author.FILE, "", tool)
 
 
 class Unattributed(Part):

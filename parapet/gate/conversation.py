@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from parapet.errors import Refusal, pass_on
-from parapet.gate.prompts import arguments_text, cause_of, parsed, read_prompt, read_source
+from parapet.gate.prompts import arguments_text, cause_of, holds_file, parsed, read_prompt, read_source
 from parapet.locks import ForkSafeLock
 from parapet.parts import Author, Outcome, Part
 from parapet.scanners import MAX_CHARS
@@ -94,6 +94,8 @@ class Entry:
         try:
             source = (tree := read_source(source)).value
             text = source_text(tree)
+            if self.outcome is None and holds_file(tree.root):
+                Entry(self._entries, Author.FILE).end(Outcome.RETURNED)
         except Exception as error:  # noqa: BLE001 - reported when the conversation is read
             pass_on(error)
             self._entries.refusal, text = cause_of(error), ""
@@ -221,7 +223,8 @@ class Conversation:
         called, in_tool = self.entries.distrusted, self.in_tool
         for part in parts:
             if (tool := part.tool) and (tool in distrusted or tool in called):
-                yield part._replace(text="")
+                if part.author is not Author.FILE:
+                    yield part._replace(text="")
             elif called and not tool and part.author is Author.TOOL:
                 continue  # Without its call, it may be one of theirs.
             elif in_tool and part.author is Author.USER:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from parapet.errors import Refusal, ignoring_faults
-from parapet.parts import Author, Outcome, Part, Unattributed
+from parapet.parts import Author, Outcome, Part, Unattributed, unread_file
 from parapet.policy.vocabulary import RESULT
 from parapet.values import blocks, messages
-from parapet.values.objects import Kept
+from parapet.values.objects import BYTES, Kept
 from parapet.values.streams import Held, is_stream
 from parapet.values.text import as_json, source_text
 from parapet.values.tree import SCALARS, Items, Record, Tree, Use
@@ -182,6 +182,10 @@ class _PromptReader:
             kind = Unattributed if author is Author.USER and not self._is_from_user else Part
             self.parts.append(kind(author, messages.DATA_URI.sub("", text) if ";base64," in text else text))
 
+    def _attach(self, author: Author) -> None:
+        if author is not Author.MODEL:
+            self.parts.append(unread_file())
+
     def _record(self, fields: Fields, author: Author, in_chat: bool) -> bool:
         if len(fields) == 2 and fields.get("type") == "text" and type(text := fields.get("text")) is str:
             self._say(author, text)  # A short cut for the commonest block.
@@ -204,14 +208,18 @@ class _PromptReader:
             if (result := _first(fields, "output", "results", "outputs", "error")) is not None:
                 self._result(fields, result)  # The provider ran it.
         elif kind in ("document", "search_result") and ("source" in fields or in_chat):
-            self._say(Author.DOCUMENT, shown_text(fields))
+            self._say(Author.DOCUMENT, text := shown_text(fields))
+            if not text and kind == "document":
+                self._attach(author)
         elif kind in ("text", "input_text", "output_text", "refusal"):
             said_by = Author.MODEL if kind in ("output_text", "refusal") and not in_chat else author
             self.read(_first(fields, "text", "content", "refusal"), said_by)
+        elif messages.is_media(fields):
+            self._attach(author)
         elif not kind and (in_chat or blocks.is_block(fields)):
             self._record(blocks.typed(fields), author, True)
             return in_chat
-        elif not (in_chat or _UNSAID.fullmatch(kind) or messages.is_media(fields)):
+        elif not (in_chat or _UNSAID.fullmatch(kind)):
             self._other(fields, author)
             return False
         return True
@@ -276,6 +284,8 @@ class _PromptReader:
             or fields.get("part_kind") == "retry-prompt"
         )
         self._is_new_round = True
+        if type(result) is not str and (holds_file(result) or holds_file(fields.get("parts"))):
+            self.parts.append(unread_file(name))
         if fields.get("type") == blocks.RESULT:
             self.parts.append(_from_blocks(name, arguments, result, is_error=bool(is_error)))
             return
@@ -395,6 +405,20 @@ def _untyped_text(content: object) -> str:
 
 def _typed(block: Fields) -> Fields:
     return block if "type" in block else blocks.typed(block)
+
+
+def holds_file(content: Any) -> bool:
+    """Whether a result's or a document's tree is a file with no text to read, or has one as a block."""
+    if isinstance(content, dict) and isinstance(content.get("content"), list):  # An MCP server's result.
+        content = content["content"]
+    return any(map(_is_unread, content if isinstance(content, list) else [content]))
+
+
+def _is_unread(block: Any) -> bool:
+    if not isinstance(block, dict):
+        return isinstance(block, BYTES) and not blocks.is_text(bytes(block[:_PREFIX_CHARS]))
+    block = block if blocks.TAGS.isdisjoint(block) else _typed(block)
+    return messages.is_media(block) and not _block_text(block)
 
 
 def shown_text(content: object) -> str:

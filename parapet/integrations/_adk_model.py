@@ -20,7 +20,7 @@ from parapet.integrations import _answers, _offers, _prompts
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early
 from parapet.integrations._versions import is_before
-from parapet.parts import Author, Part
+from parapet.parts import Author, Part, unread_file
 from parapet.values.views import Shape, restore, without_stale_thinking
 
 
@@ -176,7 +176,11 @@ class _AdkPrompt(Prompt):
                 ]  # The latest first: an earlier call may never have been answered.
             for part in parts:
                 if part.function_response:
+                    if part.function_response.parts:
+                        yield unread_file(part.function_response.name or "")
                     yield _result(part.function_response, waiting)
+                elif author is Author.USER and (part.inline_data or part.file_data):
+                    yield unread_file()
                 elif part.text and not part.thought:
                     text = (
                         _offers.own_words(part.text) if part.text.endswith(">>>") else part.text

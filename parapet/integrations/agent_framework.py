@@ -28,7 +28,7 @@ from parapet.integrations import CannotGovern, _denials, _offers, _prompts, _too
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
-from parapet.parts import Author, Part
+from parapet.parts import Author, Part, unread_file
 from parapet.policy.vocabulary import MCP_PROMPT
 from parapet.principal import names
 from parapet.values.streams import close_async
@@ -66,6 +66,7 @@ with importing("agent-framework", "agent_framework", needed_by=__name__):
 __all__ = ["GovernedAgent"]
 
 Next = Callable[[], Awaitable[None]]
+_FILES = ("data", "uri", "hosted_file")
 _AUTHORS = {"system": Author.INSTRUCTIONS, "developer": Author.INSTRUCTIONS, "user": Author.USER}
 
 
@@ -268,7 +269,11 @@ class _AgentPrompt(Prompt):
                     calls[part.call_id] = part.name, part.arguments or {}
                 elif part.type == "function_result":
                     tool, arguments = calls.get(part.call_id, ("", None))
+                    if any(item.type in _FILES for item in part.items or ()):
+                        yield unread_file(tool)
                     yield result_part(tool, arguments, part.result, is_error=part.exception is not None)
+                elif part.type in _FILES and message.role in _AUTHORS:
+                    yield unread_file()
                 elif part.type == "text" and part.text:
                     yield Part(_AUTHORS.get(message.role, Author.MODEL), part.text)
 

@@ -18,7 +18,7 @@ from parapet.integrations import CannotGovern, _answers, _denials, _offers, _pro
 from parapet.integrations._answers import Form, Kind
 from parapet.integrations._streamed import Early, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
-from parapet.parts import Author, Part
+from parapet.parts import Author, Part, unread_file
 from parapet.principal import names
 from parapet.values.views import Shape, restore, without_stale_thinking
 
@@ -278,6 +278,8 @@ class _PydanticPrompt(Prompt):
                 arguments[part.tool_call_id] = part.args or {}
             elif isinstance(part, parts.BaseToolReturnPart):
                 text, is_error = part.model_response_str(wrap_if_error=False), part.outcome != "success"
+                if _has_file(part.content):
+                    yield unread_file(part.tool_name)
                 yield result_part(part.tool_name, arguments.get(part.tool_call_id), text, is_error=is_error)
             elif part.part_kind == "retry-prompt":  # How older releases tell the model of an error.
                 if part.tool_name:
@@ -286,6 +288,8 @@ class _PydanticPrompt(Prompt):
                 else:
                     yield Part(Author.MODEL, part.model_response())
             elif author := _author(part):
+                if author is Author.USER and _has_file(getattr(part, "content", None)):
+                    yield unread_file()
                 for text in _texts(getattr(part, "content", None)):
                     text = _offers.own_words(text) if author is Author.INSTRUCTIONS else text
                     yield Part(
@@ -312,6 +316,11 @@ def _author(part: Any) -> Author | None:
     if isinstance(part, parts.UserPromptPart):
         return Author.USER
     return Author.MODEL if isinstance(part, parts.TextPart) else None
+
+
+def _has_file(content: Any) -> bool:
+    items = content if isinstance(content, list | tuple) else [content]
+    return any(isinstance(item, parts.MULTI_MODAL_CONTENT_TYPES) for item in items)
 
 
 def _texts(content: Any) -> list[str]:

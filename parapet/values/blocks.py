@@ -58,7 +58,7 @@ def _document(document: Fields) -> Fields:
     data = source.get("bytes")
     body = source.get("text") or source.get("content") or (data if is_text(data) else None)
     if not body:
-        return _nothing(document)
+        return _file(document)
     heading = {"title": document.get("name"), "context": document.get("context")}
     return {"type": "document", **heading, "source": {"type": "text", "content": body}}
 
@@ -69,6 +69,10 @@ def _search_result(result: Fields) -> Fields:
 
 def _inline(blob: Fields) -> Fields:
     return {"type": "document", "source": blob}
+
+
+def _file(_: Fields) -> Fields:
+    return {"type": "file", "file_id": None}
 
 
 def _nothing(_: Fields) -> Fields:
@@ -89,8 +93,9 @@ _KINDS: dict[str, tuple[Mapping[str, type], Callable[[Fields], Fields]]] = {
         ("citationsContent", {"content": list}, _cited),
         ("document", {"name": str, "source": dict}, _document),
         ("searchResult", {"source": str, "title": str, "content": list}, _search_result),
-        ("image video audio", {"format": str, "source": dict}, _nothing),
-        ("file_data cachePoint reasoningContent", {}, _nothing),
+        ("image video audio", {"format": str, "source": dict}, _file),
+        ("file_data", {}, _file),
+        ("cachePoint reasoningContent", {}, _nothing),
     )
     for tag in spellings(tags)
 }

@@ -9,7 +9,7 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from parapet import governed_model
 from parapet.gate.prompts import Prompt, read_prompt, result_part
-from parapet.parts import Author, Outcome, Part
+from parapet.parts import Author, Outcome, Part, unread_file
 from tests.support import CARD
 from tests.support.evidence import watch
 from tests.support.llm import Reply
@@ -80,7 +80,8 @@ REQUESTS = {
 
 @pytest.mark.parametrize("shape", REQUESTS)
 def test_shapes(shape):
-    assert read_prompt(REQUESTS[shape]) == [RULES, QUESTION, LOOKING, RESULT]
+    files = [unread_file()] * ("image_url" in str(REQUESTS[shape]))
+    assert read_prompt(REQUESTS[shape]) == [RULES, QUESTION, *files, LOOKING, RESULT]
 
 
 def test_langchain_messages_and_their_dumps():
@@ -188,7 +189,8 @@ def test_documents_in_a_message():
         {"type": "search_result", "source": "kb/7", "title": "Returns", "content": text("30 days.")},
     ]
     texts = ["Warranty\nTwo years.", "Returns\nkb/7\n30 days."]
-    assert read_prompt([{"role": "user", "content": blocks}]) == [Part(Author.DOCUMENT, t) for t in texts]
+    first, last = (Part(Author.DOCUMENT, each) for each in texts)
+    assert read_prompt([{"role": "user", "content": blocks}]) == [first, unread_file(), last]
     assert result_part("search", None, blocks).text == "\n".join(texts)
 
 

@@ -7,7 +7,7 @@ import pytest
 from parapet import GovernanceDenied, governance, governed_answer, governed_model, governed_tool
 from parapet.gate.prompts import read_prompt
 from parapet.gate.spending import Meter, TokenCount, estimate
-from parapet.parts import Author, Outcome, Part
+from parapet.parts import Author, Outcome, Part, unread_file
 from parapet.values.streams import Held
 from parapet.values.text import read_text
 from tests.support import CARD, PERMIT, denial, forbid_tool, shapes
@@ -98,8 +98,10 @@ def test_converses_other_blocks():
         Part(Author.INSTRUCTIONS, "Rules."),
         Part(Author.DOCUMENT, "a\nIn bytes."),
         Part(Author.DOCUMENT, "b\nIn blocks."),
+        unread_file(),
         Part(Author.DOCUMENT, "Fares\nwiki\nFrom $90."),
         Part(Author.MODEL, "Cited."),
+        unread_file("look"),
         Part(Author.TOOL, '{"n": 1}\ntwo', "look", "{}", Outcome.FAILED),
     ]
 
@@ -122,6 +124,7 @@ def test_geminis_other_parts():
         Part(Author.INSTRUCTIONS, "Rules."),
         Part(Author.USER, "A part."),
         Part(Author.USER, "No role."),
+        unread_file(),
         Part(Author.TOOL, "42", "code_execution", '{"input": "6*7"}'),
         Part(Author.TOOL, '{"error": "gone"}', "look", "", Outcome.FAILED),
     ]

@@ -26,6 +26,7 @@ _ALWAYS = [presence.missing_value, presence.missing_name, presence.missing_terms
 _ALWAYS += [deeds.false_deed, arithmetic.wrong_equation]
 _WITH_SOURCES = [*_ALWAYS, deeds.wrong_outcome, states.wrong_status, states.wrong_flag, states.wrong_choice]
 _WITH_SOURCES += [places.misplaced_value]
+_A_FILE_MAY_ANSWER = (presence.missing_name, presence.missing_terms, states.missing_status)
 
 
 class Lexical:
@@ -62,7 +63,7 @@ def assess(reply: Draft) -> list[Claim]:
 
 def fault_in(line: Line) -> str:
     for check in _WITH_SOURCES if line.conversation.sources else _ALWAYS:
-        if fault := check(line):
+        if (fault := check(line)) and not (line.conversation.has_file and check in _A_FILE_MAY_ANSWER):
             return fault
     return ""
 
@@ -70,6 +71,8 @@ def fault_in(line: Line) -> str:
 def worded_claims(reply: Draft) -> list[str]:
     """What each sentence asserts, if the answer must stay close to its sources' words. Else nothing."""
     conversation = reply.conversation
+    if conversation.has_file:
+        return []
     claims = claims_of(reply.sentences) if conversation.is_one_answer or reply.is_from_documents else []
     is_chat = conversation.instructions and not conversation.is_one_answer if claims else False
     for line in reply.lines if is_chat else ():

@@ -9,6 +9,7 @@ from parapet.scorers.lexical.sources import CANDIDATES, Fact, Fieldset, Phrase, 
 from parapet.scorers.lexical.values import Value
 from parapet.scorers.lexical.words import COMMON, SYNONYMS, once, stems
 
+_OF_A_CHAT = (Author.MODEL, Author.TOOL, Author.FILE)
 _CHANGES_NOTHING = stems("transfer send note log")
 
 
@@ -23,18 +24,29 @@ class Transcript:
         """Results and documents, oldest first."""
         self.turn: list[Reading] = []
         """Those that came after the user's last words."""
+        self.since_file: list[Reading] | None = None
+        """Those that came after the last file that cannot be read. None if there is no such file."""
         authors = set()
         for part in parts:
             authors.add(author := part.author)
             if author is Author.TOOL or author is Author.DOCUMENT:
                 self.sources.append(reading := read_part(part))
                 self.turn.append(reading)
+                if self.since_file is not None:
+                    self.since_file.append(reading)
+            elif author is Author.FILE:
+                self.since_file = []
             elif author is Author.USER:
                 self.turn = []
-        self.is_one_answer = Author.DOCUMENT in authors and authors.isdisjoint((Author.MODEL, Author.TOOL))
+        self.is_one_answer = Author.DOCUMENT in authors and authors.isdisjoint(_OF_A_CHAT)
         """Whether it is no chat but one answer from given sources, so that all it says is about them."""
         self._facts: dict[Hashable, list[Fact]] = {}
         self._holders: dict[Hashable, list[Fieldset]] = {}
+
+    @property
+    def has_file(self) -> bool:
+        """Whether it has a picture, a PDF or the like, which may state whatever the rest lacks."""
+        return self.since_file is not None
 
     @once
     def user(self) -> list[Reading]:

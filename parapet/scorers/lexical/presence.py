@@ -7,7 +7,7 @@ import re
 from parapet.scorers.lexical import arithmetic, dates
 from parapet.scorers.lexical import words as known
 from parapet.scorers.lexical.reply import Line
-from parapet.scorers.lexical.sources import Reading
+from parapet.scorers.lexical.sources import CANDIDATES, MONEY, UNNAMED, Name, Reading, Said
 from parapet.scorers.lexical.values import CODE, CURRENCIES, DURATIONS, MONTHS, NUMBER, TEXT, WEEKDAYS, Value
 from parapet.scorers.lexical.words import shape, stem, stems, words
 
@@ -17,6 +17,12 @@ _ROUGHLY = words("usually typically often sometimes generally normally commonly"
 _DEFINITE = ("the ", "those ", "these ")
 _BRIEF = stems("millisecond second minute")
 _WELL_KNOWN = re.compile(r"(?:192\.168|127|8\.8|1\.1)\.|(?:911|112|999)\Z")
+
+_TOTAL = stem("total")
+_FILES = stems("""
+    attachment attached upload file document pdf page scan image picture photo screenshot chart receipt
+    invoice video recording
+""")
 
 _PIECES = re.compile(r"(?:\b([a-z]{1,6})[ _.-])?(\d+)")
 
@@ -44,6 +50,8 @@ def missing_value(line: Line) -> str:
     for value in line.values:
         if value.kind is TEXT or line.is_stated(value) or not _is_checkable(value, line):
             continue
+        if line.conversation.has_file and not _is_contradicted(value, line):
+            continue
         written = line.quote(value)
         is_amount = value.kind is NUMBER and not (value.is_id and written.isdecimal() and not value.unit)
         if value.kind is CODE or ("ending" in line.words and written.isdecimal() and len(written) == 4):
@@ -55,6 +63,34 @@ def missing_value(line: Line) -> str:
             continue
         return f'"{written}" is in no source' + ", and does not follow from one" * is_amount
     return ""
+
+
+def _is_contradicted(value: Value, line: Line) -> bool:
+    """Whether what can be read gives another value for the same thing, and the sentence cites no file."""
+    if not _FILES.isdisjoint(line.stems):
+        return False
+    conversation = line.conversation
+
+    def is_rival(other: Value, name: Name = UNNAMED) -> bool:
+        is_money = name.measure == MONEY or (not name.measure and _TOTAL in name.stems)
+        is_alike = value.unit in CURRENCIES if is_money else other.unit == value.unit
+        return other.kind is value.kind and is_alike
+
+    records = [record for key in line.anchors for record in conversation.holders(key)]
+    facts = [fact for record in records for fact in record.scope.facts]
+    for source in conversation.since_file or ():
+        named = (found for name, found in source.named.items() if not line.stems.isdisjoint(name.own))
+        facts += [fact for found in named for fact in found[:CANDIDATES]]
+    if any(is_rival(other, name) for other, name, _ in facts):
+        return True
+    about = set(known.content(known.split(line.plain[: value.start])))
+    readings = [r for r in conversation.instructions + conversation.sources if about and about <= r.stems]
+    passages = (passage for reading in readings for passage in reading.work_out(_statements_with_values))
+    return any(about <= each.stems and any(map(is_rival, each.values)) for each in passages)
+
+
+def _statements_with_values(reading: Reading) -> list[Said]:
+    return [said for said in map(Said, reading.statements) if said.values]
 
 
 def _pieces(reading: Reading) -> set[str]:

@@ -270,3 +270,31 @@ def test_signed_thinking_in_the_history_is_whole_or_dropped(agent, govern):
     assert seen(script.requests[-1], "thinking") == [("Nothing to hide.", SIGNATURE)]
     assert repr(script.requests[-1]).count("Hi.") == 2
     assert seen(script.requests[-1], "user")[-1] == f"Charge {REDACTED}"
+
+
+def with_picture(framework, text):
+    url = "data:image/png;base64,iVBORw0KGgoAAA=="
+    if framework == "adk":
+        from google.genai.types import Part
+
+        return [text, Part.from_bytes(data=b"\x89PNG\0", mime_type="image/png")]
+    if framework == "agent_framework":
+        from agent_framework import Content, Message
+
+        return Message("user", [text, Content.from_uri(url, media_type="image/png")])
+    if framework == "pydantic_ai":
+        from pydantic_ai import BinaryContent
+
+        return [text, BinaryContent.from_data_uri(url)]
+    if framework.startswith("langchain"):
+        picture = {"type": "image_url", "image_url": {"url": url}}
+        return {"role": "user", "content": [{"type": "text", "text": text}, picture]}
+    picture = {"type": "input_image", "image_url": url}
+    return [{"role": "user", "content": [{"type": "input_text", "text": text}, picture]}]
+
+
+def test_an_answer_may_rest_on_a_picture(framework, agent, govern):
+    govern(GROUNDED)
+    total = "The total is $77.10."
+    denial(turn, agent(Script(steps=[total])), "What is the total?")
+    assert turn(agent(Script(steps=[total])), with_picture(framework, "What is the total?")) == total
