@@ -22,9 +22,10 @@ from parapet.policy.vocabulary import ANSWER, MODEL, TOOL, GateKind, Resource
 from parapet.principal import Principal, as_principal, names
 from parapet.scorers import Grounding
 from parapet.values.masks import Masks
-from parapet.values.messages import addresses_in, model_of, without_credentials
+from parapet.values.messages import model_of
 from parapet.values.objects import fields_of
 from parapet.values.text import Text
+from parapet.values.transport import left_out, without_addresses, without_credentials
 
 
 class _Empty(dict[str, Any]):
@@ -65,6 +66,7 @@ class Call:
     """False for a surface that cannot hand altered text back."""
     raises: Final[bool] = True
     model: Final[Any] = None
+    """What the request names, or a `Refusal` if that cannot be told."""
     unscanned: Final[Mapping[str, Any]] = _NOTHING
     """A model call's arguments that `scan=` keeps out of the payload. An approval binds them too."""
     envelope: Final[Callable[[], Envelope] | None] = None
@@ -80,6 +82,13 @@ class Call:
     """The tool's arguments in which masks have become values. The surface passes these on."""
     generates: Final[bool] = True
     """False for a model call that has no output tokens, such as an embedding."""
+    starts_loop: Final[bool] = False
+    """True for a model call after which the SDK sends more requests, past the gate."""
+
+    @property
+    def model_name(self) -> Any:
+        """A function that takes no model stands for one itself."""
+        return self.resource.name if self.model is None else self.model
 
     def plan(self, policies: Policies, principal: Principal) -> Plan:
         """How the call is decided: for `principal`, and in a delegation for all its parties too."""
@@ -148,8 +157,9 @@ class CallState:
 def input_call(prompt: Any, name: str, principal: Principal | str | None = None, raises: bool = True) -> Call:
     model, unscanned = None, {}
     if isinstance(prompt, Mapping):
-        model, prompt = model_of(prompt), without_credentials(prompt)
-        unscanned = {name: prompt.pop(name) for name in addresses_in(prompt) if name in prompt}
+        model, visible = model_of(prompt), without_credentials(prompt)
+        prompt = without_addresses(visible)
+        unscanned = left_out(visible, prompt)
     block, who = _caller(name, principal)
     return Call(
         MODEL,

@@ -64,7 +64,9 @@ class Gatherer:
             context["args"] = state.call.args
         keys = keys.difference(context)
         if "model" in keys:
-            context["model"] = state.call.resource.name if state.call.model is None else state.call.model
+            if isinstance(model := state.call.model_name, Refusal):
+                raise model
+            context["model"] = model
         if "now" in keys:
             context["now"] = policies.checks.now(clock())
         if "facts" in keys:

@@ -17,7 +17,7 @@ from parapet.gate.context import READS_TEXT, Gatherer, refuse_bare_marks
 from parapet.gate.conversation import Entry, is_flat
 from parapet.gate.definitions import name_definition
 from parapet.gate.holding import REJECTED
-from parapet.gate.ledger import Ledger, Settlement, amount_of, is_recorded
+from parapet.gate.ledger import Ledger, Settlement, amount_of, is_counted, is_recorded
 from parapet.gate.outcome import decision_of, event_of, exception_of, feedback_on, messages_of
 from parapet.gate.reveal import Revealer
 from parapet.gate.witness import UNREAD, Witness
@@ -37,6 +37,10 @@ Sink = Callable[[dict[str, Any]], object]
 NO_GOVERNOR = "no policies are configured: call parapet.configure() first"
 NO_PRINCIPAL = "no principal: open governance(), and carry it into a thread with session.bind()"
 TOO_OLD = "the policies are too old: the control plane has not confirmed them within max_age, or they expired"
+UNSEEN_LOOP = (
+    "Google's SDK would run these tools and send their results past the gate: put governed_model on the "
+    "client as docs/stacks.md shows, or turn automatic_function_calling off"
+)
 
 CHANGED = "the call's content was changed by another task while it was being decided"
 INTERRUPTED = "the call was interrupted while it was being decided"
@@ -137,6 +141,8 @@ class Gatekeeper:
                 raise Refusal(TOO_OLD)
             if self._alters and call.gate is TOOL:
                 refuse_bare_marks(call.args)
+            if call.gate is MODEL:
+                _meet_model(call, policies, plan)
             if self._is_witnessed:
                 self._witness.provide(state, policies, plan.all_keys)
             may_record = policies.remembers or (call.block and call.block.history)
@@ -407,6 +413,16 @@ class Gatekeeper:
         call = opening.call
         closing = Call(RESULT, call.resource, call.block, call.principal, None, entry=opening.entry)
         self._conclude(CallState(closing, opening.policies), verdict)
+
+
+def _meet_model(call: Call, policies: Policies, plan: Plan) -> None:
+    if policies.planner.on_model:
+        policies.planner.on_model(call.model_name)
+    if call.starts_loop:
+        budgets = (policies.checks.budgets[name] for name in policies.enforced.budgets)
+        is_read = plan.alters or not READS_TEXT.isdisjoint(plan.keys)
+        if is_read or any(is_counted(budget, call, plan) for budget in budgets):
+            raise Refusal(UNSEEN_LOOP)
 
 
 def _has_stale_facts(call: Call, plan: Plan) -> bool:

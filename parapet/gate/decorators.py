@@ -76,6 +76,9 @@ def governed_model(function: Any = None, /, *, name: str | None = None, scan: Na
 
     `scan` names the only parameters that hold the prompt. `extra_headers`, `extra_query`, `api_key` and
     `timeout` are left out. A parameter such as `system` or `instructions` is read as instructions.
+
+    `context.model` is the argument `model`, and in a function that takes none, `name`. If the model may have
+    come through `*args`, a policy or budget that depends on it denies the call.
     """
     return _govern(function, "Model", name=name, scan=scan)
 

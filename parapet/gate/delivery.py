@@ -28,7 +28,6 @@ from parapet.values.streams import (
     is_cursor,
     is_stream,
     replay,
-    tapped,
     unwrapped,
     without_emptied,
 )
@@ -204,6 +203,8 @@ class Delivery:
             self._entry.end(Outcome.RETURNED, held := Held())
             if isinstance(stream, types.GeneratorType | types.AsyncGeneratorType):
                 return drive(stream, self._step(), held.admit)
+            from parapet.values.taps import tapped
+
             return tapped(stream, lambda item: item is ENDED or held.admit(item))
         return carried(self._keep(stream), self._step())
 

@@ -24,7 +24,8 @@ from parapet.gate.signature import Args, Binder, Kwargs, injected_parameters
 from parapet.parts import Outcome
 from parapet.policy.vocabulary import ANSWER, MODEL, RESULT, TOOL, Resource
 from parapet.principal import names
-from parapet.values.messages import addresses_in, model_of, with_credentials, without_credentials
+from parapet.values import transport
+from parapet.values.messages import model_of
 from parapet.values.objects import SDK_PACKAGES
 from parapet.values.streams import Held, Replay, is_stream
 
@@ -165,8 +166,8 @@ class _Unnamed(dict[str, Any]):
 class Invocation:
     """Made where the function is called, so it belongs to that block wherever it goes on to run."""
 
-    _has_bare_config = False
-    """Whether a model call's `config` is judged as a copy without its credentials."""
+    _has_gaps = False
+    """Whether one of a model call's arguments is judged as a copy, without a credential or an address."""
 
     def __init__(
         self, guard: Guard, function: Callable[..., Any], receiver: Args, args: Args, kwargs: Kwargs
@@ -258,12 +259,11 @@ class Invocation:
         if guard.hidden:
             scanned = visible = {name: value for name, value in visible.items() if name not in guard.hidden}
         if gate is MODEL:
-            visible = without_credentials(visible, keep=guard.scan or ())
+            visible = transport.without_credentials(visible, keep=guard.scan or ())
         if guard.scan is not None:
             scanned = {name: value for name, value in visible.items() if name in guard.scan}
         elif gate is MODEL:
-            addresses = addresses_in(visible)
-            scanned = {name: value for name, value in visible.items() if name not in addresses}
+            scanned = transport.without_addresses(visible)
         self.scanned = scanned
         principal = block.principal if block else None
         if gate is TOOL:
@@ -273,8 +273,9 @@ class Invocation:
             return Call(
                 gate, guard.resource, block, principal, scanned, args, self.refusal, facts, has_history
             )
-        self._has_bare_config = "config" in scanned and scanned["config"] is not self.arguments["config"]
-        unscanned = {name: each for name, each in visible.items() if name not in scanned}
+        self._has_gaps = any(value is not self.arguments[name] for name, value in scanned.items())
+        if (model := model_of(visible)) is None:
+            model = guard.binder.model(self.receiver + self.args, self.kwargs)
         return Call(
             gate,
             guard.resource,
@@ -282,8 +283,9 @@ class Invocation:
             principal,
             scanned,
             refusal=self.refusal,
-            model=model_of(visible),
-            unscanned=unscanned,
+            model=model,
+            unscanned=transport.left_out(visible, scanned),
+            starts_loop=transport.starts_loop(visible, guard.function),
         )
 
     def closing(self, result: Any) -> Call:
@@ -334,9 +336,8 @@ class Invocation:
             for name in self.scanned.keys() - allowed.keys():  # A keyword that was itself redacted.
                 del self.kwargs[name]
             self._replace({name: new for name, new in allowed.items() if new is not self.scanned.get(name)})
-        if self._has_bare_config and self.opening:
-            config = with_credentials(self.opening.payload["config"], self.arguments["config"])
-            self._replace({"config": config})
+        if self._has_gaps and self.opening:
+            self._replace(transport.left_out(transport.restored(allowed, self.arguments), allowed))
         if self.opening and self.opening.meter:
             return self.opening.meter.watch(self.function(*self.args, **self.kwargs))
         return self.function(*self.args, **self.kwargs)

@@ -92,7 +92,8 @@ class Holder:
         if state.call.gate is TOOL:
             return dict(state.call.args)
         self._gatherer.read(state)  # Puts a replay in the place of each iterator.
-        return {**state.call.unscanned, **state.payload} if state.call.unscanned else state.payload
+        unscanned = state.call.unscanned  # An argument that is scanned only in part is whole here.
+        return {**unscanned, **state.payload, **unscanned} if unscanned else state.payload
 
     def _shown(self, args: Mapping[str, Any], policies: Policies, scope: str) -> dict[str, str]:
         writer = Shown(

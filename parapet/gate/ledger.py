@@ -76,12 +76,9 @@ def is_recorded(state: CallState, policies: Policies, plan: Plan) -> bool:
 
 def is_counted(budget: Budget, call: Call, plan: Plan) -> bool:
     if call.gate is MODEL:
-        return budget.counts_model(_model_of(call))
+        # A model that cannot be told may be any budget's.
+        return bool(budget.model) if isinstance(call.model, Refusal) else budget.counts_model(call.model_name)
     return call.gate in (TOOL, RESULT) and budget.counts_tool(call.resource.name, plan.target.labels)
-
-
-def _model_of(call: Call) -> object:
-    return call.resource.name if call.model is None else call.model
 
 
 class LedgerOptions(TypedDict, total=False):
@@ -154,11 +151,11 @@ class Ledger:
             self.gatherer.gather(state, policies, frozenset({"chars"}))
             guess = estimate(state.context["chars"], call.payload, call.unscanned)
             state.estimate = guess if call.generates else TokenCount(guess.input)
-        return amount_spent(budget, _model_of(call), state.estimate or TokenCount(), policies.checks.prices)
+        return amount_spent(budget, call.model_name, state.estimate or TokenCount(), policies.checks.prices)
 
     def meter(self, state: CallState, policies: Policies, rows: Sequence[_Row]) -> None:
         """Let the response replace the estimates that `rows` hold."""
-        storage, model, prices = self.storage, _model_of(state.call), policies.checks.prices
+        storage, model, prices = self.storage, state.call.model_name, policies.checks.prices
         guess = state.estimate or TokenCount()
 
         def amend_all(tokens: TokenCount) -> None:

@@ -11,9 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from parapet.errors import Refusal
+from parapet.values.messages import model_of
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+
+_PROMPTS = frozenset({"messages", "input", "contents", "prompt"})
+_UNNAMED_MODEL = "this function takes *args, so a policy cannot tell which one is the model: pass model="
 
 
 class Binder:
@@ -34,6 +38,24 @@ class Binder:
         """The name of `self` or `cls`, which an unbound method's signature includes."""
         self.names_nothing = self.is_open and set(self.names) - {self.receiver} == {self._rest}
         """Whether the signature is `(*args, **kwargs)`, as a wrapper's is."""
+        self._partial = (
+            (function, Binder(function.func, name, is_method=False))
+            if isinstance(function, functools.partial)
+            else None
+        )
+
+    def model(self, args: Args, kwargs: Kwargs) -> Any:
+        """The model of a call whose own arguments name none: None, a partial's, or why it cannot be told."""
+        if self._partial:
+            partial, inner = self._partial
+            args, kwargs = partial.args + args, partial.keywords | kwargs
+            named = model_of(inner.signature.bind_partial(*args).arguments | kwargs)
+            return inner.model(args, kwargs) if named is None else named
+        unnamed = args[len(self._positional) :] if self.is_open else ()
+        if not any(isinstance(each, str) for each in unnamed):
+            return None
+        is_the_prompt = len(args) == 1 + bool(self.receiver) and _PROMPTS.isdisjoint(kwargs)
+        return None if is_the_prompt else Refusal(_UNNAMED_MODEL)
 
     def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         """Every argument by name, with `**kwargs` flattened."""

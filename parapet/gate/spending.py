@@ -17,7 +17,7 @@ from parapet.gate.block import Reentry, current, steps, steps_async
 from parapet.lazy import require_extra
 from parapet.policy.load.checks import Budget, Price
 from parapet.values.objects import is_from_sdk
-from parapet.values.streams import ENDED, is_stream, tapped, unwrapped
+from parapet.values.streams import ENDED, is_stream, unwrapped
 
 _CHARS_PER_TOKEN = 4
 _USUAL_OUTPUT = 1000
@@ -29,7 +29,10 @@ _LIMITS = (
 _CHOICES = ("n", "config.candidate_count", "config.candidateCount")
 _BEDROCK_ID = re.compile(r"arn:aws[\w-]*:bedrock:|[a-z][a-z-]+\.[a-z]")
 _GOOGLE_PATH = re.compile(r"(projects/[^/]+/locations/[^/]+/)?(publishers/google/)?models/")
-_NO_PRICE = "a budget sums this model's cost, but its price is unknown: add it to [prices] in checks.toml"
+_NO_PRICE = (  # It does not quote the name, which is an argument of the call.
+    "a budget sums this model's cost, but its price is unknown: add the name that the call gives it to "
+    '[prices] in checks.toml, even if that is an alias of a router, as in [prices."my-alias"]'
+)
 
 # The names that the SDKs and frameworks use.
 _HOLDERS = ("usage", "usage_metadata", "usage_details", "response.usage", "message.usage", "metadata.usage")
@@ -84,6 +87,8 @@ def estimate(chars: int, *requests: Any) -> TokenCount:
 
 
 def amount_spent(budget: Budget, model: object, tokens: TokenCount, prices: Mapping[str, Price]) -> Decimal:
+    if isinstance(model, Refusal) and (budget.model != "*" or budget.sum == "cost"):
+        raise model
     if budget.sum != "cost":
         return Decimal(1 if budget.sum is None else tokens.input + tokens.output)
     if not isinstance(model, str):
@@ -227,6 +232,8 @@ class Meter:
         return self._to_its_end_async(stream) if isinstance(stream, types.AsyncGeneratorType) else None
 
     def _tapped(self, stream: Any) -> Any:
+        from parapet.values.taps import tapped
+
         def tap(event: Any) -> None:
             if self._ends(stream, event):
                 self.settle()

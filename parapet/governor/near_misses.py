@@ -1,19 +1,25 @@
-"""Noticing a name in the policies that nearly matches a real tool, user, role or group, and so misses it."""
+"""Noticing a name in the policies that nearly matches a real tool, model, user, role or group."""
 
 from __future__ import annotations
 
+import fnmatch
+import glob
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from parapet import audit
 from parapet.errors import Problem
+from parapet.policy.analysis import How, Pattern
 from parapet.policy.load import Policies
-from parapet.policy.vocabulary import RESOURCE_TYPES, Resource
+from parapet.policy.vocabulary import CHECKS, RESOURCE_TYPES, Resource
 from parapet.principal import Principal, Uid, show_uid
 
 _MAX_NAMES, _MAX_LENGTH = 10_000, 128  # A model can make up any number of names, of any length.
 _MEMBERSHIPS = ("Role", "Group")
+_MODEL = ("context", "model")
+_PREFIX = re.compile(r"(?:.*/)?(?:[a-z][a-z-]*\.)*")  # As in "openai/", "models/" and "us.amazon.".
 
 
 class NearMisses:
@@ -42,12 +48,14 @@ class NearMisses:
         self._met: set[Uid] = set()
         if any(kind in ("User", *_MEMBERSHIPS) for kind, _ in self._places):
             policies.planner.on_new_principal = self._meet_principal
+        self._models = _ModelNames(policies)
 
     @property
     def warnings(self) -> list[str]:
         """A name that has turned out to be real is left out."""
         real = self._real() if self._found else ()
-        return [str(problem) for uid, problem in self._found.copy().items() if uid not in real]
+        found = [str(problem) for uid, problem in self._found.copy().items() if uid not in real]
+        return [*found, *self._models.warnings]
 
     def _real(self) -> set[Uid]:
         return self._called.union(*map(_uids, list(self._declared)))
@@ -102,6 +110,65 @@ class NearMisses:
             )
             if self._found.setdefault(named, problem) is problem:
                 audit.log("warning", "policy_warning", {"warning": str(problem)})
+
+
+class _Mention(NamedTuple):
+    """Where a model is named, as a `like` pattern. A whole name is one with no wildcard."""
+
+    pattern: Pattern
+    by: str
+    """A rule's effect, or "budget"."""
+    file: str
+    line: int
+
+    def matches(self, name: str) -> bool:
+        return fnmatch.fnmatchcase(name, "*".join(map(glob.escape, self.pattern)))
+
+
+class _ModelNames:
+    """A model goes by several names, one for each way to reach it. Those of calls are never quoted."""
+
+    def __init__(self, policies: Policies) -> None:
+        self.warnings: dict[str, Problem] = {}
+        self._mentions, self._met = [*_mentions(policies)], set[str]()
+        if self._mentions:
+            policies.planner.on_model = self._meet
+
+    def _meet(self, name: object) -> None:
+        if not isinstance(name, str) or name in self._met or len(name) > 2 * _MAX_LENGTH:
+            return
+        if len(self._met) >= _MAX_NAMES:
+            return
+        self._met.add(name)
+        # Whoever names this spelling too means two things by them.
+        aware = {each.by for each in self._mentions if each.matches(name)}
+        for each in self._mentions:
+            bare = each._replace(pattern=(_bare(each.pattern[0]), *each.pattern[1:]))
+            is_whole_family = len(each.pattern) > 1 and not bare.pattern[0]  # Such as "azure/*".
+            if each.by not in aware and not is_whole_family and bare.matches(_bare(name)):
+                problem = Problem(
+                    each.file,
+                    each.line,
+                    f'"{"*".join(each.pattern)}" does not match that model as a call has named it',
+                    'a name is exact, with any prefix such as "openai/", "us." or "models/"',
+                )
+                if self.warnings.setdefault(str(problem), problem) is problem:
+                    audit.log("warning", "policy_warning", {"warning": str(problem)})
+
+
+def _mentions(policies: Policies) -> Iterator[_Mention]:
+    for rule in policies.rules:
+        for path, how, detail in rule.uses.values:
+            if path == _MODEL and (how is How.LIKE or (how is How.EQUALS and isinstance(detail, str))):
+                pattern = detail if how is How.LIKE else (detail,)
+                yield _Mention(pattern, rule.policy.effect, rule.ref.file, rule.ref.line)
+    for budget in policies.wide_budgets:
+        if budget.model and budget.model != "*":
+            yield _Mention((budget.model,), "budget", CHECKS, budget.line)
+
+
+def _bare(model: str) -> str:
+    return _PREFIX.sub("", model.lower(), count=1)
 
 
 def _uids(resource: Resource) -> list[Uid]:

@@ -29,6 +29,7 @@ from parapet.integrations._versions import needs
 from parapet.policy.vocabulary import MODEL, Resource
 from parapet.principal import names
 from parapet.values.messages import model_of
+from parapet.values.transport import restored, without_nested_credentials
 
 UNREAD = {
     "batch_files": "a batch file that this user did not upload through a client of this name in this process",
@@ -93,7 +94,7 @@ class Gate(NamedTuple):
                     self.resource,
                     block,
                     principal,
-                    payload,
+                    without_nested_credentials(payload),
                     refusal=refusal,
                     model=model_of(body),
                     envelope=own,
@@ -110,7 +111,7 @@ def _in_batch(envelope: Callable[[], Envelope], position: int, wrapper: Any) -> 
 
 def _let_through(prompts: Prompts, states: list[CallState]) -> Meter | None:
     """Returns what the response settles. That to a batch tells no usage."""
-    bodies = [state.payload for state in states]
+    bodies = [restored(state.payload, body) for state, body in zip(states, prompts.bodies, strict=True)]
     if prompts.unread:
         audit.log("warning", "sent_unread", {"kind": prompts.unread})
         for body in bodies:

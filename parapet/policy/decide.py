@@ -455,6 +455,7 @@ class Planner:
         """The gates at which any policy applies."""
         self._planning = ForkSafeLock()  # After a reload every caller finds the caches empty at once.
         self.on_new_resource: Callable[[Resource], object] | None = None
+        self.on_model: Callable[[object], object] | None = None
         self.on_new_principal: Callable[[Principal], object] | None = None
         self._start_again()
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parapet.values import blocks
-from parapet.values.objects import BYTES, is_from_sdk, is_model, is_sentinel
+from parapet.values.objects import BYTES, is_from_sdk, is_sentinel
 from parapet.values.tree import Record
 
 
@@ -114,11 +114,6 @@ _REPEATED = _GEMINI_RESULTS | blocks.spellings(
 _IN_A_CONFIG = SETTINGS | blocks.spellings(
     "response_mime_type response_schema response_json_schema response_modalities safety_settings tool_config "
     "thinking_config speech_config image_config cached_content stopSequences"
-)
-_CONNECTIONS = _words("client headers model_list")
-_ADDRESSES = _words("api_base base_url")
-_HTTP_CREDENTIALS = blocks.spellings(
-    "headers client_args async_client_args httpx_client httpx_async_client aiohttp_client"
 )
 _MEDIA_TYPES = _words(
     "image image_url input_image audio input_audio video video_url file input_file document "
@@ -311,54 +306,3 @@ def channel_of(fields: Mapping[Any, Any], steps: tuple[Any, ...]) -> tuple[Any, 
         return steps
     # LiteLLM's types are members of an enum.
     return (*steps, str.__str__(kind), *[step for step in numbers if isinstance(step, str | int)])
-
-
-# What a request holds for its transport.
-
-
-def _is_for_an_api(request: Mapping[str, Any]) -> bool:
-    """Else it is for a function of the application's, whose `client` or `headers` may be in the prompt."""
-    return "model" in request and ("messages" in request or "input" in request)
-
-
-def addresses_in(request: Mapping[str, Any]) -> frozenset[str]:
-    """The arguments that say where a request goes. They are no prompt, but an approval binds them."""
-    return _ADDRESSES if _is_for_an_api(request) else frozenset()
-
-
-def without_credentials(request: Mapping[str, Any], keep: Container[str] = ()) -> dict[str, Any]:
-    unread = CREDENTIALS | _CONNECTIONS if _is_for_an_api(request) else CREDENTIALS
-    read = {name: value for name, value in request.items() if name not in unread or name in keep}
-    if credentials := _credentials_in(read.get("config")):
-        read["config"] = _with_http_options(read["config"], dict.fromkeys(credentials))
-    return read
-
-
-def with_credentials(config: Any, original: Any) -> Any:
-    """The `config` of a request that was judged without credentials, with those of the `original` again."""
-    credentials = _credentials_in(original)
-    return _with_http_options(config, credentials) if credentials else config
-
-
-def _http_options(config: Any) -> tuple[str, Any]:
-    """Google's SDK takes these within a call's `config`."""
-    fields = _settings(config)
-    name = "httpOptions" if "httpOptions" in fields else "http_options"
-    return name, fields.get(name)
-
-
-def _settings(value: Any) -> Mapping[str, Any]:
-    return value if isinstance(value, dict) else vars(value) if is_model(value) and is_from_sdk(value) else {}
-
-
-def _credentials_in(config: Any) -> dict[str, Any]:
-    options = _settings(_http_options(config)[1]) if config is not None else {}
-    return {name: value for name, value in options.items() if name in _HTTP_CREDENTIALS and value is not None}
-
-
-def _with_http_options(config: Any, changes: dict[str, Any]) -> Any:
-    def changed(record: Any, changes: dict[str, Any]) -> Any:
-        return {**record, **changes} if isinstance(record, dict) else record.model_copy(update=changes)
-
-    name, options = _http_options(config)
-    return changed(config, {name: changed(options, changes)})

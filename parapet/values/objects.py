@@ -11,6 +11,7 @@ import dataclasses
 import datetime
 import decimal
 import functools
+import hashlib
 import inspect
 import ipaddress
 import numbers
@@ -114,6 +115,10 @@ def is_googles(kind: Any) -> bool:
 def is_event_stream(value: object) -> bool:
     """Whether this is boto3's stream, which can be iterated once and is no iterator."""
     return _is_a(value, "botocore.EventStream") and not hasattr(value, "__aiter__")
+
+
+def is_picture(value: object) -> bool:
+    return _is_a(value, "PIL.Image")
 
 
 def is_sentinel(value: object) -> bool:
@@ -225,6 +230,9 @@ def record_fields(value: Any) -> Mapping[Any, Any] | None:
         return {"args": value.args, **told}
     if _is_a(value, "mcp.Image", "mcp.Audio", "fastmcp.Image", "fastmcp.Audio", "fastmcp.File"):
         return {"type": "file", "file_id": None, "mime_type": value._mime_type, **vars(value)}
+    if is_picture(value):  # An approval binds these.
+        pixels = value.tobytes() + bytes(value.getpalette() or ())
+        return {"mode": value.mode, "size": value.size, "sha256": hashlib.sha256(pixels).hexdigest()}
     return None
 
 
@@ -232,7 +240,7 @@ def said_fields(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a record that say anything. Most of Google's are empty, and headers are not its words."""
     kind: type = type(value)
     if not is_googles(kind):
-        return record_fields(value)
+        return {"type": "image", "file_id": None} if is_picture(value) else record_fields(value)
     unread = "headers" if kind.__name__ == "HttpResponse" else None
     return {name: field for name, field in vars(value).items() if field is not None and name != unread}
 

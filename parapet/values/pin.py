@@ -105,9 +105,14 @@ class Pin:
             self._buffers.append((value, self._keep(value, value.copy())))
         elif isinstance(value, dict | list | set | deque):
             self._copy_members(value, copy.copy, depth)
-        elif not objects.is_model(value) and (
-            isinstance(value, enum.Enum) or objects.is_wordless(value) or objects.spelling(value) is not None
-        ):
+        elif objects.is_picture(value) or (
+            not objects.is_model(value)
+            and (
+                isinstance(value, enum.Enum)
+                or objects.is_wordless(value)
+                or objects.spelling(value) is not None
+            )
+        ):  # Copying would load it, which changes it.
             return
         elif self._readers and not objects.is_record(value):
             stored = objects.state(value)

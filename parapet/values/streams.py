@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
-    Awaitable,
     Callable,
     Generator,
     Iterable,
@@ -21,8 +20,6 @@ from collections.abc import (
     Sequence,
 )
 from typing import Any, NamedTuple, Self
-
-import wrapt
 
 from parapet.errors import ParapetError, Refusal, ignoring_faults
 from parapet.scanners import MAX_CHARS
@@ -201,58 +198,6 @@ def unwrapped(response: Any) -> tuple[Any, Callable[[Any], Any]] | None:
 
 def _events(stream: Any) -> Any:
     return Relay(iter(stream), stream) if is_event_stream(stream) else stream
-
-
-class _Tapped(wrapt.BaseObjectProxy[Any]):
-    def __init__(
-        self, stream: Any, tap: Callable[[Any], object], tap_async: Callable[[Any], Awaitable[object]] | None
-    ) -> None:
-        super().__init__(stream)
-        self._self_tap, self._self_tap_async = tap, tap_async
-
-
-class _SyncTapped(_Tapped):
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        self._self_tap(item := next(self.__wrapped__, ENDED))
-        if item is ENDED:
-            raise StopIteration
-        return item
-
-    def __enter__(self) -> Self:
-        self.__wrapped__.__enter__()
-        return self
-
-
-class _AsyncTapped(_Tapped):
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        item = await anext(self.__wrapped__, ENDED)
-        await self._self_tap_async(item) if self._self_tap_async else self._self_tap(item)
-        if item is ENDED:
-            raise StopAsyncIteration
-        return item
-
-    async def __aenter__(self) -> Self:
-        await self.__wrapped__.__aenter__()
-        return self
-
-
-class _EitherTapped(_SyncTapped, _AsyncTapped):
-    """LiteLLM's streams can be read in both ways."""
-
-
-def tapped(
-    stream: Any, tap: Callable[[Any], object], tap_async: Callable[[Any], Awaitable[object]] | None = None
-) -> Any:
-    """An iterator with methods of its own, such as a cursor, whose items are shown to a tap as they pass."""
-    if not isinstance(stream, AsyncIterator):
-        return _SyncTapped(stream, tap, None)
-    return (_EitherTapped if isinstance(stream, Iterator) else _AsyncTapped)(stream, tap, tap_async)
 
 
 class OpenStreams:

@@ -767,3 +767,11 @@ def test_a_loop_of_your_own_sends_the_feedback(govern, llm, alice):
         assert answer([*said("Which animal?"), *said(alice.feedback)]) == "Horse"
     assert "No stripes." in llm.requests[1]["messages"][-1]["content"]
     assert (scorer.said("user"), alice.feedback) == (["Which animal?"], None)
+
+
+def test_an_mcp_servers_token_is_no_prompt(govern, wire, is_async):
+    govern(REDACT)
+    server = {"type": "mcp", "server_label": "shop", "headers": {"X-Account": CARD}, "authorization": CARD}
+    finish(wire.client("openai", is_async).responses.create, **response(CARD), tools=[server])
+    sent = json.loads(wire.sent[-1].content)
+    assert (sent["input"], sent["tools"]) == (said(REDACTED), [server])

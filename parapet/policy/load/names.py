@@ -106,6 +106,7 @@ class Coverage:
 _DEFAULTS = {("Model", "model"), ("Answer", "answer")}
 _MAX_COMPARISONS = 100_000  # Past this many pairs of names, further mistakes come without a suggestion.
 _ROLES = ("Role", "Group")
+_ON_A_MODEL = "this names a governed function, and the model that a call asks for is context.model"
 
 Names = Mapping[str, frozenset[str]]
 Hint = Callable[[str, frozenset[str]], str]
@@ -165,7 +166,8 @@ def _entities(policies: Policies, known: Names, kinds: Collection[str], hint: Hi
                 lack = (
                     "entities.json does not declare" if kind in _ROLES else "no decorator or entity declares"
                 )
-                yield rule.problem(f"{lack} {show_uid((kind, name))}", hint(name, known[kind]))
+                hints = [hint(name, known[kind]), _ON_A_MODEL if kind == "Model" else ""]
+                yield rule.problem(f"{lack} {show_uid((kind, name))}", "; ".join(filter(None, hints)))
 
 
 def _is_served(kind: str, name: str) -> bool:
