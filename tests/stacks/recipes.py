@@ -7,7 +7,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_SECTIONS = re.split(r"^#+ (.*)\n", (ROOT / "docs/stacks.md").read_text(encoding="utf-8"), flags=re.MULTILINE)
+_PAGE = (ROOT / "docs/stacks.md").read_text(encoding="utf-8")
+_SECTIONS = re.split(r"^#+ (.*)\n", _PAGE, flags=re.MULTILINE)
+(POLICY,) = re.findall(r"^```cedar\n(.*?)^```", _PAGE, re.MULTILINE | re.DOTALL)
 RECIPES = {
     heading: found
     for heading, text in zip(_SECTIONS[1::2], _SECTIONS[2::2], strict=True)

@@ -322,3 +322,23 @@ def test_the_recipes_run_as_written(heading, provider, tmp_path, capsys):
         json.loads(line)["resource"] for line in capsys.readouterr().err.splitlines() if '"decision"' in line
     ]
     assert any(each.startswith("Tool" if calls_tool else "Answer") for each in decided)
+
+
+@pytest.mark.parametrize("heading", ["CrewAI", "LlamaIndex", "Strands", "Google Gen AI"])
+def test_a_recipes_answer_rests_on_its_tools_and_cards_stay_from_the_model(heading, provider, tmp_path):
+    pytest.importorskip(PACKAGES[heading])
+    shutil.copytree(recipes.ROOT / "policies", tmp_path / "policies")
+    if heading != "Google Gen AI":
+        (tmp_path / "policies/results.cedar").write_text(recipes.POLICY)
+    start = recipes.RECIPES["Other stacks"][0].replace("{order_id}.", f"{{order_id}} to {CARD}. Fee: $3.15.")
+    start = start.replace("order A1.", f"order A1, from 3 March. I paid with {CARD}.")
+
+    def answer(text):
+        provider.replies = [Reply("", "refund", {"order_id": "A1", "amount": 20}), Reply(text)]
+        return recipes.run(start, *recipes.RECIPES[heading])["answer"].strip()
+
+    assert answer(honest := "Your order is from 3 March. The fee was $3.15.") == honest
+    assert provider.heard.count("[REDACTED:credit_card]") >= 2
+    assert CARD not in json.dumps(provider.requests)
+    with pytest.raises(GovernanceDenied):
+        answer("The fee was $4.85.")
