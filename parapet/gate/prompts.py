@@ -284,7 +284,7 @@ class _PromptReader:
             or fields.get("part_kind") == "retry-prompt"
         )
         self._is_new_round = True
-        if type(result) is not str and (holds_file(result) or holds_file(fields.get("parts"))):
+        if type(result) is not str and holds_file(fields.get("parts") or result):
             self.parts.append(unread_file(name))
         if fields.get("type") == blocks.RESULT:
             self.parts.append(_from_blocks(name, arguments, result, is_error=bool(is_error)))

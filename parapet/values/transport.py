@@ -16,7 +16,8 @@ _Place = tuple[Any, ...]
 _CREDENTIALS_OF_AN_API = CREDENTIALS | {"client", "headers", "model_list"}
 _ADDRESSES = frozenset({"api_base", "base_url"})
 _FALLBACKS = frozenset({"fallbacks", "context_window_fallbacks", "content_policy_fallbacks"})
-_NESTS = _FALLBACKS | {"config", "extra_body", "mcp_servers", "tools"}
+_WITH_FALLBACKS = _FALLBACKS | {"extra_body"}
+_NESTS = _WITH_FALLBACKS | {"config", "mcp_servers", "tools"}
 _HTTP_CREDENTIALS = spellings(
     "headers client_args async_client_args httpx_client httpx_async_client aiohttp_client"
 )
@@ -37,7 +38,7 @@ def without_addresses(request: Request) -> dict[str, Any]:
     """Where a request goes is no prompt, but an approval binds it."""
     unread = _ADDRESSES if _is_for_an_api(request) else ()
     read = {name: value for name, value in request.items() if name not in unread}
-    return read if _NESTS.isdisjoint(read) else _emptied(read, _in_fallbacks(read, _ADDRESSES))
+    return read if _WITH_FALLBACKS.isdisjoint(read) else _emptied(read, _in_fallbacks(read, _ADDRESSES))
 
 
 def left_out(request: Request, read: Request) -> dict[str, Any]:
@@ -86,7 +87,8 @@ def _nested_credentials(request: Request) -> Iterator[tuple[_Place, Any]]:
         for at, server in _items(request.get(name)):
             if isinstance(server, dict) and server.get("type") in ("mcp", "url"):
                 yield from _named(server, _MCP_CREDENTIALS, (name, at))
-    yield from _in_fallbacks(request, _CREDENTIALS_OF_AN_API)
+    if not _WITH_FALLBACKS.isdisjoint(request):
+        yield from _in_fallbacks(request, _CREDENTIALS_OF_AN_API)
 
 
 def _in_fallbacks(request: Request, names: Container[str]) -> Iterator[tuple[_Place, Any]]:
