@@ -79,17 +79,28 @@ class Engine:
 
 
 def spans(rule: ScanRule, data: bytes) -> Iterator[Span]:
-    """What `rule` finds in `data`, lazily."""
+    """What `rule` finds in `data`, lazily. Of joined texts, it is shown only the one with the candidate."""
     if rule.needs and not compiled(rule.needs).search(data):
         return
     pattern = compiled(rule.pattern)
     groups = range(1, pattern.groups + 1)
-    reached = 0
+    reached, own, first, last = 0, data, 0, -1
     for match in pattern.finditer(data):
         group = next((group for group in groups if match.start(group) >= 0), 0) if groups else 0
         start, end = match.span(group)
+        if start > last:
+            first, last = _text_at(data, start)
+            own = data[first:last]
+        start, end = max(start, first) - first, min(end, last) - first
         # `locate` may reach past its candidate. Reading that stretch again would be quadratic.
-        if end > max(start, reached) and (rule.check is None or rule.check(data, start, end)):
-            for span in rule.locate(data, start, end) if rule.locate else [(start, end)]:
-                reached = span[1]
-                yield span
+        if end > max(start, reached - first) and (rule.check is None or rule.check(own, start, end)):
+            for begins, ends in rule.locate(own, start, end) if rule.locate else [(start, end)]:
+                reached = first + ends
+                yield first + begins, reached
+
+
+def _text_at(data: bytes, offset: int) -> Span:
+    """Where the text lies that `offset` is in, or that follows the line break there."""
+    before = data.rfind(SEPARATOR, 0, offset + 1)
+    first = 0 if before < 0 else before + len(SEPARATOR)
+    return first, len(data) if (after := data.find(SEPARATOR, first)) < 0 else after

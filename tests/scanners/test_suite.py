@@ -75,6 +75,12 @@ def test_no_finding_spans_two_texts(texts):
     assert not any(scanners.summarise(texts, ALL).values())
 
 
+@pytest.mark.parametrize("text", ['setValue("token", "q8Zr' + '4kLm9Xw2Bv7Tn5Yc3Hd")', "Chrome/91.40.44.72"])
+def test_a_text_is_judged_as_if_it_stood_alone(text):
+    scanners = Scanners()
+    assert scanners.summarise(["Hello", text, '{"page_token": 1}'], ALL) == scanners.summarise([text], ALL)
+
+
 def test_scans_to_the_limit_and_refuses_past_it():
     tail = " bob@example.org"
     text = "a" * (MAX_CHARS - len(tail)) + tail
