@@ -173,7 +173,8 @@ class Redact(Alter):
         self._text, self._history = text, text if recurs else None
         self._clean: set[str] = set()
         self._clean_fields: set[tuple[str, str]] = set()
-        self._left_alone: set[int] = set()
+        self._left_alone: dict[Steps, set[int]] = {}
+        """The ids of messages, by their list. Under another field's name, one may read otherwise."""
         self._met_card = False
 
     def apply(self, tree: Tree, *, is_answer: bool) -> Any:
@@ -199,12 +200,14 @@ class Redact(Alter):
             return not _has_card_mark(texts) and self._scanners.are_clean(texts + text.bare(), self._kinds)
 
         if is_left := self._scanners.remembered(page.written, ("redact", self._kinds), is_quiet):
-            self._left_alone.update(map(id, page.messages))
+            self._left_alone.setdefault(page.steps, set()).update(map(id, page.messages))
         return is_left
 
     def edit(self, root: Any, is_answer: bool) -> Any:
         changed = super().edit(root, is_answer)
-        if self._met_card and (codes := _CardCodes(self._write)).may_be_in(self._text):
+        # The text tells nothing of JSON within a string, or of what an earlier transform wrote.
+        text = self._text if self._text and root is self._text.tree.root else None
+        if self._met_card and (codes := _CardCodes(self._write)).may_be_in(text):
             return codes.edit(changed, is_answer)
         return changed
 
@@ -229,10 +232,10 @@ class Redact(Alter):
     def change(self, text: str, label: str) -> str:
         return text if not label and text in self._clean else self._redacted(text, label)
 
-    def sift(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
-        clean = self._clean
+    def sift(self, items: list[Any], steps: Steps) -> Iterable[tuple[int, Any]]:
+        clean, left_alone = self._clean, self._left_alone.get(steps, ())
         for position, item in enumerate(items):
-            if id(item) in self._left_alone and type(item) is dict and self.is_message(item):
+            if id(item) in left_alone and type(item) is dict and self.is_message(item):
                 continue
             is_said = type(item) is dict and len(item) == 2 and "role" in item and "content" in item
             if not (is_said and clean and not self.skim(item, MESSAGE)):

@@ -141,9 +141,9 @@ class Mask(Redact):
         """A value in JSON text is what its escapes spell."""
         return changed.count("\\") < text.count("\\") or super().breaks_json(text, changed)
 
-    def sift(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
+    def sift(self, items: list[Any], steps: Steps) -> Iterable[tuple[int, Any]]:
         if (changing := self._changing) is None:
-            return super().sift(items)
+            return super().sift(items, steps)
         return [(position, item) for position, item in enumerate(items) if _may_hold(item, changing)]
 
     def edit(self, root: Any, is_answer: bool) -> Any:

@@ -36,6 +36,8 @@ _LONGEST_NAME = 64  # A longer key is text in its own right, and counts as such.
 _LONG_LIST = 16  # From so many items on, a list is read column by column.
 _HEAD = 512  # Of what passes for a file. A token that stands in a file's place shows within it.
 _WITH_ASIDES = 32 * MAX_CHARS  # With files and ids, which count as no words.
+_SMALL = 8_000  # Characters. The text that is slowest to scan takes about 5 ms at this length.
+_SMALL_WITH_FILES = 32 * _SMALL
 _MAY_HOLD_A_FILE = (";base64,", *(f'"{name}": "' for name in messages.MEDIA_BYTES))
 _NAMING, _NAMED = ("name", "Name", "key", "Key"), ("value", "Value")
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
@@ -107,7 +109,7 @@ class Walk:
         """The fields of a record that are left to visit. Settling the simple ones here is quicker."""
         return fields.items()
 
-    def sift(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
+    def sift(self, items: list[Any], steps: Steps) -> Iterable[tuple[int, Any]]:
         """The same, for the items of a list."""
         return enumerate(items)
 
@@ -170,7 +172,7 @@ class Walk:
 
     def _items(self, items: list[Any], steps: Steps, scope: int) -> Any:
         after = None
-        for position, item in self.sift(items):
+        for position, item in self.sift(items, steps):
             if (changed := self.over(item, (*steps, position), scope)) is not item:
                 after = after or list(items)
                 after[position] = changed
@@ -252,7 +254,7 @@ class Text(Walk):
             self._count(len(name))
         return name
 
-    def sift(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
+    def sift(self, items: list[Any], steps: Steps) -> Iterable[tuple[int, Any]]:
         pieces = self.pieces
         for position, item in enumerate(items):
             if type(item) is dict and len(item) == 2:  # A long conversation is made of these.
@@ -489,7 +491,9 @@ def read_text(
     is_small: bool = False,
 ) -> Text:
     """With `is_small`, give up on what is too slow for an event loop, having used nothing up."""
-    text = Text(Tree(payload, max_parts=300), 32_000) if is_small else Text(Tree(payload, use))
+    text = Text(Tree(payload, max_parts=300), _SMALL) if is_small else Text(Tree(payload, use))
+    if is_small and text.tree.chars > _SMALL_WITH_FILES:
+        raise Refusal("a file may be slow to pass over")
     root = text.tree.root
     if is_output and is_held(root):
         joined = Joined(root, text, join_all=is_answer)

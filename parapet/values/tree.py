@@ -82,9 +82,11 @@ class Tree:
         self._is_small = max_parts < MAX_PARTS
         self._open: dict[int, Any] = {}
         self._loops = self._used_up = 0
-        self.chars = 0
-        """Roughly the length of its strings."""
+        self.chars = len(value) if type(value) is str else 0
+        """Roughly the length of its strings and bytes."""
         self.has_objects = self.has_plain_objects = False
+        self.has_odd_text = False
+        """Whether a leaf or a key is bytes, or of a subclass of `str`."""
         self.unreadable: Refusal | None = None
         """Set rather than raised, so that iterators which have been used up can still be handed back."""
         self.root = self._read(value, 0)
@@ -98,7 +100,11 @@ class Tree:
             return self._record(value, value, depth)
         if kind is list:
             return self._items(value, value, depth)
-        if kind in SCALARS or issubclass(kind, _AS_IT_IS):
+        if kind in SCALARS:
+            return value
+        if issubclass(kind, _AS_IT_IS):
+            self.has_odd_text = True
+            self.chars += 0 if isinstance(value, Node) else len(value)
             return value
         if kind in objects.OFTEN_SPELT:
             return _node(Spelt(objects.spelling(value)), value)
@@ -126,8 +132,11 @@ class Tree:
             elif (read := self._read(field, depth + 1)) is not field:
                 node = node or _node(Record(fields), origin)
                 _adopt(node, name, read)
-            if type(name) is not str and type(name) not in SCALARS and not isinstance(name, str):
-                has_odd_key = True
+            if type(name) is not str and type(name) not in SCALARS:
+                if isinstance(name, str):
+                    self.has_odd_text = True
+                else:
+                    has_odd_key = True
         if has_odd_key:
             node = node or _node(Record(fields), origin)
             pairs = [(self._key(name, depth), field) for name, field in node.items()]

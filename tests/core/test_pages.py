@@ -4,7 +4,10 @@ import base64
 import json
 import random
 import types
+from typing import Annotated
 
+import numpy as np
+import pydantic
 import pytest
 
 from parapet import GovernanceDenied, governed_model
@@ -61,6 +64,33 @@ def test_pages_change_no_decision_and_no_redaction(govern, decisions, monkeypatc
     monkeypatch.setattr(pages, "PAGE", 10**9)
     assert paged == list(map(outcome, histories)) * 2
     assert sum(sent not in (None, history) for (sent, _), history in zip(paged, histories, strict=False)) > 80
+
+
+@pytest.mark.parametrize(
+    "message",
+    [{"role": "user", "content": np.str_(ATTACK)}, {"role": "user", "content": "Hello", np.str_(ATTACK): 1}],
+    ids=["value", "key"],
+)
+def test_a_string_with_a_buffer_is_still_text(govern, message):
+    govern(RULES, PATTERNS)
+    assert not denial(ask, [message, *chat(40)]).decision.errors
+
+
+def test_what_a_serializer_writes_is_not_counted_again(govern, decisions):
+    class Request(pydantic.BaseModel):
+        messages: Annotated[list, pydantic.PlainSerializer(list)]
+
+    govern(RULES, PATTERNS)
+    ask(history := chat(70))
+    ask(Request(messages=history))
+    assert decisions[0][-1]["chars"] == decisions[1][-1]["chars"]
+
+
+def test_a_message_in_two_lists_is_redacted_for_where_it_stands(govern):
+    govern(RULES, PATTERNS)
+    history = [{"role": "user", "content": "Hello", "0": "Tr0ub" + "4dor&3x"}, *chat(40)]
+    sent = ask({"earlier": history, "password": history})
+    assert (sent["earlier"], sent["password"][0]["0"]) == (history, "[REDACTED:password]")
 
 
 def test_a_message_that_is_changed_in_place_is_read_again(govern, monkeypatch):

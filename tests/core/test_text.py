@@ -108,8 +108,12 @@ def test_a_plain_message_reads_like_any_other_mapping(role, content, more):
         {"role": "user", "content": "a" * 100_000},
         {"role": "assistant", "content": "Hello", "name": "a" * 100_000},
         {"object": "chat.completion", "choices": [{"logprobs": [{"token": "a"}] * 1000}]},
+        "1234 " * 2000,
+        f"data:image/png;base64,{'QUJD' * 100_000}",
+        [{"type": "image", "source": {"media_type": "image/png", "data": "QUJD" * 100_000}}],
+        {"file": b"\0" * 400_000},
     ],
-    ids=["key", "message", "field of a reply", "parts of a reply"],
+    ids=["key", "message", "field of a reply", "parts of a reply", "digits", "data URI", "image", "bytes"],
 )
 def test_a_large_payload_is_not_read_on_the_event_loop(large):
     read_text(large, is_output=True, is_answer=True)

@@ -8,9 +8,10 @@ import parapet
 from parapet.scanners import Scanners
 from parapet.values.alter import Redact
 from parapet.values.text import read_text
-from tests.support import CARD
+from tests.support import CARD, PERMIT
 
 MARK = "[REDACTED:credit_card]"
+ON_PROMPTS = '(principal, action == Action::"model_call", resource)'
 ENOUGH_ALONE = [
     "cvv 737",
     "CVV: 737.",
@@ -69,6 +70,20 @@ def test_a_code_in_a_sibling_field(name, code):
     record, clean = {name: code, "number": CARD, "total": 737}, {name: MARK, "number": MARK, "total": 737}
     assert redacted(record, is_prompt=False) == clean
     assert json.loads(redacted(chat(json.dumps(record)))[0]["content"]) == clean
+
+
+@pytest.mark.parametrize("length", [3, 100], ids=["long messages", "many messages"])
+def test_a_code_is_redacted_when_its_card_was_replaced_on_an_earlier_turn(govern, alice, length):
+    govern(f'{PERMIT} @stage("pre") @action("alter") @alter_with("redact") permit {ON_PROMPTS};')
+    ask = parapet.governed_model(lambda messages: messages, name="ask")
+    sent = ask(chat(f"Use {CARD}", *[f"line {n} " * (2000 // length) for n in range(length)]))
+    for _ in ("cold", "warm"):
+        assert ask([*sent, *chat("security code 737")]) == [*sent, *chat(f"security code {MARK}")]
+
+
+def test_a_code_whose_name_is_escaped_in_json_text():
+    record = {"card": 4111111111111111, "código de seguridad": "737"}
+    assert json.loads(redacted(chat(json.dumps(record)))[0]["content"]) == dict.fromkeys(record, MARK)
 
 
 def test_a_code_needs_no_name_when_asked_for_or_after_the_expiry_date():
