@@ -180,8 +180,7 @@ def _print(explanation: Explanation, args: argparse.Namespace) -> None:
 
 
 def _kind(rule: PolicyRule) -> str:
-    kind = "review" if rule.is_review else "alter" if rule.transform else rule.policy.effect
-    return f"shadow {kind}" if rule.is_shadow else kind
+    return f"shadow {rule.kind}" if rule.is_shadow else rule.kind
 
 
 def _as_record(entry: PolicyOutcome) -> dict[str, Any]:

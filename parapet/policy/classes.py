@@ -31,7 +31,7 @@ from cedarpy import pst
 
 from parapet.policy import exact
 from parapet.policy.analysis import Pattern, pattern_of, uid_of
-from parapet.policy.entities import Entities
+from parapet.policy.entities import Entities, is_record
 from parapet.policy.lists import EntityRef, Unordered
 from parapet.policy.measures import Measure, Measures, NoClass, address_edges
 from parapet.policy.request import Address, Finder, Values, finder
@@ -186,10 +186,12 @@ class RequestClasses:
                 uid = self._user if name == "principal" else self._resource
             case pst.EntityLit(entity), _:
                 uid = uid_of(entity)
+            case _, record if is_record(record):
+                return record.get(expr.attr)
             case _, {"__entity": {"type": kind, "id": name}}:
                 uid = (kind, name)
-            case _, record:
-                return record.get(expr.attr) if isinstance(record, dict) else None
+            case _:
+                return None
         declared = self._entities.declared.get(uid) if uid else None
         # Cedar fails on an attribute that is absent, whatever the other side is. So any literal will do.
         return declared.attrs.get(expr.attr, 0) if declared else 0
@@ -337,6 +339,8 @@ def _between(edges: list[int], measure: Measure, values: Values) -> int | None:
 
 def _as_literal(value: Any) -> pst.Expr | None:
     match value:
+        case dict() if is_record(value):
+            return None
         case bool():
             return pst.BoolLit(value)
         case int():

@@ -29,6 +29,11 @@ def as_json(uid: Uid) -> dict[str, str]:
     return {"type": uid[0], "id": uid[1]}
 
 
+def is_record(value: Any) -> bool:
+    """Whether Cedar reads a value of the file as a record. Beside other keys, `__entity` is just a key."""
+    return isinstance(value, dict) and list(value) not in (["__entity"], ["__extn"])
+
+
 class Declaration(NamedTuple):
     attrs: dict[str, Any]
     tags: dict[str, Any]

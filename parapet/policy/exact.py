@@ -40,6 +40,7 @@ EQUALITIES = frozenset({"eq", "not_eq", "contains", "contains_all", "contains_an
 ORDERED = "ordered"
 
 _DIGITS = 10**18
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND, HALF = timedelta(milliseconds=1), Fraction(1, 2)
 _DECIMAL = re.compile(r"-?[0-9]{1,14}\.[0-9]{1,4}")
 

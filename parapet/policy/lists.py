@@ -16,6 +16,7 @@ from cedarpy import pst
 
 from parapet.policy import exact
 from parapet.policy.analysis import uid_of
+from parapet.policy.entities import is_record
 from parapet.policy.vocabulary import EACH, Path
 from parapet.principal import Uid
 
@@ -166,12 +167,12 @@ def _named(owners: list[Any], names: list[Any], is_tag: bool, scope: Scope) -> l
 def as_written(value: Any) -> Any:
     """A value of `entities.json`, in the form that a policy's own literals have here."""
     match value:
+        case dict() if is_record(value):
+            return {name: as_written(field) for name, field in value.items()}
         case {"__entity": {"type": kind, "id": name}}:
             return EntityRef((kind, name))
         case {"__extn": _}:
             return _COMPUTED
-        case dict():
-            return {name: as_written(field) for name, field in value.items()}
         case list():
             return tuple(map(as_written, value))
     return value

@@ -28,7 +28,7 @@ Measure = Callable[[Values], Any]
 MAX_BRANCHES = 16
 """The ways in which the `if`s of one operand can come out."""
 
-_EPOCH, _DAY, _IPV6 = datetime(1970, 1, 1, tzinfo=UTC), 86_400_000, 2**32
+_DAY, _IPV6 = 86_400_000, 2**32
 _CLOCK = r"(?:[01]\d|2[0-3]){}[0-5]\d".format
 _DATETIME = re.compile(
     rf"\d{{4}}-\d\d-\d\d(?:T{_CLOCK(':')}:[0-5]\d(?:\.\d{{3}})?(?:Z|[+-]{_CLOCK('')}))?", re.ASCII
@@ -114,7 +114,7 @@ def _exactly(value: Any) -> Any:
 
 
 def _length(value: datetime | timedelta) -> timedelta:
-    return value - _EPOCH if isinstance(value, datetime) else value
+    return value - exact.EPOCH if isinstance(value, datetime) else value
 
 
 class Measures:

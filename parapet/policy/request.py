@@ -22,7 +22,7 @@ from typing import Any
 from parapet.errors import Refusal
 from parapet.policy import exact, lists
 from parapet.policy.analysis import How, PathUse, Pattern, Uses, is_path_prefix
-from parapet.policy.entities import Entities
+from parapet.policy.entities import Entities, is_record
 from parapet.policy.lists import EntityRef, Unordered
 from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import (
@@ -73,12 +73,6 @@ class Address:
     """An IP address or range, as Cedar spells it."""
 
     text: str
-
-
-SeenResult = Callable[[str, Mapping[str, Any]], Any]
-"""What the gate gathers as `seen`. It takes a name and the call's arguments, and gives None for no result."""
-OriginsOf = Callable[[tuple[str, ...], list[Any]], Collection[str]]
-"""What the gate gathers as `origins`. It takes a path in the arguments, and the strings and numbers there."""
 
 
 class UnfitValue(Refusal):
@@ -184,7 +178,11 @@ class RequestReader:
         return found
 
     def _derived(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        """`context` with the results and summaries that are read, for the arguments as they are now."""
+        """`context` with the results and summaries that are read, for the arguments as they are now.
+
+        The gate gives two functions. `seen` takes a name and the call's arguments, and gives None for no
+        result. `origins` takes a path in the arguments, and the strings and numbers there.
+        """
         found = {**context}
         if self._seen:
             found["seen"] = {name: context["seen"](name, context["args"]) for name in self._seen}
@@ -618,6 +616,8 @@ def as_duration(text: str) -> timedelta:
 def _declared(value: Any) -> Any:
     """A value of `entities.json`, as an application would give it. An `Unfit` is raised once it is read."""
     match value:
+        case dict() if is_record(value):
+            return {name: _declared(field) for name, field in value.items()}
         case {"__entity": {"type": kind, "id": name}}:
             return Entity(kind, name)
         case {"__extn": {"fn": "ip", "arg": text}}:
@@ -628,8 +628,6 @@ def _declared(value: Any) -> Any:
             return as_duration(text)
         case {"__extn": _}:
             return Unfit("is a decimal of entities.json, which cannot be read through a fact")
-        case dict():
-            return {name: _declared(field) for name, field in value.items()}
         case list():
             return Unordered(map(_declared, value))
     return value

@@ -56,6 +56,7 @@ class PolicyRule:
         self.is_review = annotations.get("action") == "review"
         self.is_shadow = annotations.get("mode") == "shadow"
         self.transform = annotations.get("alter_with") if annotations.get("action") == "alter" else None
+        self.kind = "review" if self.is_review else "alter" if self.transform else policy.effect
         self.grants = not self.forbids and self.transform is None
         self.message = (annotations.get("message", "").strip() or None) if self.forbids else None
         """What a model is told when this forbid stops its call."""

@@ -103,8 +103,7 @@ def _keep_edition(tx: Transaction, edition: Edition, policies: Policies) -> None
 
 def _published(rule: PolicyRule) -> PublishedRule:
     place = f"{rule.ref.file}:{rule.ref.line}"
-    kind = "review" if rule.is_review else "alter" if rule.transform else rule.policy.effect
-    return PublishedRule(rule.ref.name or place, place, kind, rule.is_shadow, rule.text.strip())
+    return PublishedRule(rule.ref.name or place, place, rule.kind, rule.is_shadow, rule.text.strip())
 
 
 @dataclass(frozen=True, slots=True)

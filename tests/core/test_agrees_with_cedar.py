@@ -292,7 +292,12 @@ LIMITS = [
     {
         "uid": {"type": "User", "id": "ann"},
         "parents": [],
-        "attrs": {"limit": 1, "teams": ["a"], "cap": {"n": 2}},
+        "attrs": {
+            "limit": 1,
+            "teams": ["a"],
+            "cap": {"n": 2},
+            "mixed": {"__entity": {"type": "User", "id": "bob"}, "limit": 1},
+        },
     },
     {"uid": {"type": "User", "id": "bob"}, "parents": [], "attrs": {"limit": -2, "teams": ["b", "ab"]}},
     {
@@ -434,6 +439,10 @@ def test_computed_operands_are_classed_and_agree_with_bare_cedar(folder):
     forms = ["{0}", "{0}", "{0} && {1}", "{0} || {1}"]
     tests = [rng.choice(forms).format(computed(rng), computed(rng)) for _ in range(FOLDERS // 2)]
     assert compare_computed(folder, tests) > 0.5
+
+
+def test_an_entity_beside_other_keys_is_a_record(folder):
+    assert compare_computed(folder, ["context.args.n1 > principal.mixed.limit"] * 2) > 0.2  # Only Ann has it.
 
 
 @pytest.mark.parametrize(
