@@ -8,8 +8,9 @@ import sys
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from parapet.authoring.prove import expressions, outcomes
+from parapet.authoring.prove import expressions, outcomes, search
 from parapet.authoring.prove.diff import compare
+from parapet.authoring.prove.unknowns import UnknownCall, V, Wish
 from parapet.control import bundle
 from parapet.policy.load.folder import read_folder
 from tests.authoring.random_folders import gate_of, random_call, trial
@@ -214,7 +215,10 @@ def test_a_bundle_is_compared_as_its_folder(diff, cli, tmp_path):
     assert (cli("diff", "old.bundle", "old").code, cli("diff", "old.bundle", "new").code) == (0, 1)
 
 
-SHIPPED = {"starter": read_folder(ROOT / "policies")}
+SHIPPED = {
+    "starter": read_folder(ROOT / "policies"),
+    "airline": read_folder(ROOT / "examples/airline/policies"),
+}
 AWAY = {"z.cedar": 'forbid (principal in Role::"away", action, resource);'}
 
 
@@ -225,12 +229,37 @@ def test_nothing_is_unknown_in_what_is_shipped(name):
     assert found.changes and not found.unknown
 
 
-def test_nothing_is_unknown_in_the_airline_example(folder):
-    """In a new process, as users run it. Z3's examples vary with its earlier work, and not all can be written."""
-    old = ROOT / "examples/airline/policies"
-    command = [sys.executable, "-m", "parapet", "diff", old, folder(None, read_folder(old) | AWAY), "--json"]
-    found = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=False).stdout)
-    assert found["changes"] and not found["unknown"]
+@pytest.mark.parametrize(
+    ("test", "odd"),
+    [
+        ("context.count.args.a == context.count.args.b", V.is_duration),
+        ("context.sum.args.a == context.sum.args.b", V.is_string),
+        ("context.each.args.a == context.each.args.b", V.is_number),
+    ],
+)
+def test_a_summary_has_its_own_type(test, odd):
+    assert found_with(test, odd) is None
+
+
+@pytest.mark.parametrize("is_time", [V.is_datetime, V.is_duration])
+def test_a_time_can_be_written_although_the_solver_would_like_a_vast_one(is_time):
+    def vast(call, value):
+        for amount in (V.since_1970(value), V.length(value)):
+            call.wish(Wish.ORDINARY, amount == 10**17 - 1)
+
+    assert found_with("context.args.a == context.args.b", is_time, vast).case()["args"]["a"] is not None
+
+
+def found_with(test, is_kind, wish=lambda call, value: None):
+    """An example in which the first value that `test` reads is of that kind."""
+    book, limit = search.Rulebook(gate_of({"p.cedar": ALL + PAY(test)}).policies), search.TimeLimit(30)
+    site = next(each for each in search.sites([book], None) if each.uid == ("Tool", "pay"))
+    (rule,) = (rule for rule in book.rules_at(site) if rule.forbids)
+    call = UnknownCall(site)
+    value = call.value(min(use.path for use in rule.uses.values if len(use.path) == 3))
+    call.wishes = [each for each in call.wishes if each[0] is Wish.WRITABLE]
+    wish(call, value)
+    return search.Solver(call, [book], limit).find(is_kind(value))
 
 
 SEEDS = range(30)

@@ -12,9 +12,8 @@ from typing import Any
 
 import z3
 
-from parapet.authoring.prove.expressions import EPOCH
 from parapet.authoring.prove.unknowns import Formula, UnknownCall, Unmodelled, V, literal_of
-from parapet.policy.exact import MILLISECOND
+from parapet.policy.exact import EPOCH, MILLISECOND
 from parapet.policy.load import Policies
 from parapet.policy.vocabulary import (
     ANSWER,

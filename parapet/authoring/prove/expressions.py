@@ -15,7 +15,6 @@ import z3
 from cedarpy import pst
 
 from parapet.authoring.prove.unknowns import (
-    LONG,
     Formula,
     UnknownCall,
     Unmodelled,
@@ -31,12 +30,11 @@ from parapet.authoring.prove.unknowns import (
 )
 from parapet.policy import exact
 from parapet.policy.analysis import pattern_of, uid_of
-from parapet.policy.entities import Entities
-from parapet.policy.request import as_duration
+from parapet.policy.entities import Entities, is_record
+from parapet.policy.request import LONG, as_duration
 from parapet.policy.vocabulary import PRINCIPAL_ATTRIBUTES, SELF_APPROVE, Path
 from parapet.principal import Uid
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = 86_400_000
 _ORDER = {"less": operator.lt, "less_eq": operator.le, "greater": operator.gt, "greater_eq": operator.ge}
 _ARITHMETIC = ("add", "sub", "mul")
@@ -347,7 +345,7 @@ class Conditions:
                 return Operand(string(value))
             case list():
                 return self._set(list(map(self._literal, value)))
-            case (kind, name) | {"__entity": {"type": kind, "id": name}}:
+            case (kind, name) | {"__entity": {"type": kind, "id": name}} if not is_record(value):
                 return Operand(entity((kind, name)), uid=(kind, name))
         raise Unmodelled
 
@@ -387,7 +385,7 @@ def _time(kind: str, written: str) -> Operand:
         if kind == "duration":
             return Operand(V.duration(as_duration(written) // exact.MILLISECOND))
         moment = datetime.fromisoformat(written)
-        since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH
+        since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - exact.EPOCH
     except (ValueError, OverflowError):
         raise Unmodelled from None
     return Operand(V.datetime(since // exact.MILLISECOND))

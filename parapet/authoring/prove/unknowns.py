@@ -6,20 +6,25 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import z3
 
 from parapet.policy import vocabulary as words
+from parapet.policy.exact import EPOCH, MILLISECOND
+from parapet.policy.request import LONG
 from parapet.policy.vocabulary import EACH, ORIGINS, TYPES, WEEKDAYS, GateKind, Path, Resource
 from parapet.principal import Principal, Uid
 
 Formula = Any
 """A Z3 expression. One that is already settled is a Python `bool`."""
 
-LONG = 2**63
 _LAST_CHARACTER = 0x2FFFF  # Z3's.
+# What Python can hold, and so a test case.
+_DATETIMES = [each.replace(tzinfo=UTC) - EPOCH for each in (datetime.min, datetime.max)]
+_DURATIONS = [timedelta.min, timedelta.max]
 
 
 def _sort() -> Any:
@@ -81,6 +86,10 @@ def no(part: Formula) -> Formula:
 
 def implies(premise: Formula, conclusion: Formula) -> Formula:
     return either(no(premise), conclusion)
+
+
+def _within(milliseconds: Formula, least: timedelta, most: timedelta) -> Formula:
+    return both(milliseconds >= least // MILLISECOND, milliseconds <= most // MILLISECOND)
 
 
 _numbers: dict[str, int] = {}
@@ -299,11 +308,10 @@ class UnknownCall:
             known.append(implies(V.is_number(value), both(z3.IsInt(amount), amount >= 0)))
         if (*path, EACH) in TYPES:
             known.append(self.every(path, words.STRING, V.is_string))
+        if is_summary and (gives := words.SUMMARIES[str(key)]):
+            known.append(either(IS[gives](value), V.is_absent(value), V.is_unfit(value)))
         if is_summary and key == "origins":
-            known += [
-                either(V.is_set(value), V.is_absent(value), V.is_unfit(value)),
-                self.among(path, ORIGINS),
-            ]
+            known.append(self.among(path, ORIGINS))
         elif is_summary and len(source) > 2:
             known.append(implies(is_present, self.present(source[:3])))
         match path[1:]:
@@ -327,6 +335,8 @@ class UnknownCall:
         self.wish(Wish.WRITABLE, no(either(V.is_unfit(value), V.is_ip(value))))
         this_century = both(V.since_1970(value) > 10**12, V.since_1970(value) < 4 * 10**12)
         self.wish(Wish.ORDINARY, implies(V.is_datetime(value), this_century))
+        self.wish(Wish.WRITABLE, implies(V.is_datetime(value), _within(V.since_1970(value), *_DATETIMES)))
+        self.wish(Wish.WRITABLE, implies(V.is_duration(value), _within(V.length(value), *_DURATIONS)))
         self.wish(Wish.SMALL, implies(V.is_number(value), z3.IsInt(amount)))
         self.wish(Wish.SMALL, implies(V.is_number(value), both(amount >= 1, amount <= 100)))
         if len(source := words.source_of(path)) > 2 and len(path) == 3 and source != path:
