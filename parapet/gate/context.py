@@ -28,8 +28,8 @@ from parapet.values.masks import Mask, Masks
 from parapet.values.objects import BYTES, COLLECTIONS, fields_of
 from parapet.values.pages import HistoryPage, Paged
 from parapet.values.streams import Held, Replay
-from parapet.values.text import Text, as_json, read_text
-from parapet.values.tree import MAX_DEPTH, MAX_PARTS, Tree, Use
+from parapet.values.text import TEXT_TOO_LONG, Text, as_json, read_text
+from parapet.values.tree import MAX_DEPTH, MAX_PARTS, TOO_MANY, Tree, Use
 
 T = TypeVar("T")
 
@@ -255,7 +255,7 @@ class Gatherer:
                 else:
                     found[key] = value is True or sorted({*found[key], *value})
             if found["chars"] > MAX_CHARS:
-                raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
+                raise Refusal(TEXT_TOO_LONG)
 
     def _score(self, state: CallState, policies: Policies, keys: frozenset[str]) -> None:
         if "groundedness" in keys:
@@ -341,7 +341,7 @@ def refuse_bare_marks(args: Mapping[str, Any]) -> None:
         if not (level := inner):
             return
         if (parts := parts + len(level)) > MAX_PARTS:
-            raise Refusal(f"the payload has more than {MAX_PARTS:,} parts")
+            raise Refusal(TOO_MANY)
     raise Refusal(f"the payload is nested more than {MAX_DEPTH} levels deep")
 
 

@@ -13,12 +13,11 @@ from parapet.errors import Refusal, ignoring_faults
 from parapet.parts import Author, Outcome, Part, Unattributed, unread_file
 from parapet.policy.vocabulary import RESULT
 from parapet.values import blocks, messages
+from parapet.values.blocks import Fields
 from parapet.values.objects import BYTES, Kept
 from parapet.values.streams import Held, is_stream
-from parapet.values.text import as_json, source_text
+from parapet.values.text import as_json, dump_json, source_text
 from parapet.values.tree import SCALARS, Items, Record, Tree, Use
-
-Fields = Mapping[Any, Any]
 
 
 def _words(text: str) -> frozenset[str]:
@@ -73,7 +72,7 @@ class Unwrapped(Part):
     is_text: bool
 
     def whole(self) -> str:
-        return f'{{"{self.wrapper}": {_dump(self.text) if self.is_text else self.text}}}'
+        return f'{{"{self.wrapper}": {dump_json(self.text) if self.is_text else self.text}}}'
 
     def _replace(self, **changes: Any) -> Self:
         vars(copy := super()._replace(**changes)).update(vars(self))
@@ -319,7 +318,6 @@ def _holds_messages(value: Any) -> bool:
 # Results, documents and arguments.
 
 
-_dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _IN_A_TEXT_BLOCK = frozenset({"type", "text", "id", "index", "cache_control", "citations", "annotations"})
 
@@ -355,7 +353,7 @@ def arguments_text(arguments: object) -> str:
     """A call's arguments as a JSON object, without those that cannot be read. JSON text stays as it is."""
     if isinstance(arguments, str):
         is_object = not arguments or arguments.lstrip()[:1] == "{"
-        return arguments if is_object else _dump({"input": arguments})
+        return arguments if is_object else dump_json({"input": arguments})
     fields = arguments if isinstance(arguments, Mapping) else Tree(arguments, only_data=True).root
     if not isinstance(fields, Mapping):
         return ""

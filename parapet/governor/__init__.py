@@ -16,10 +16,11 @@ from parapet.gate.block import process
 from parapet.gate.call import CallState, input_call, output_call, tool_call
 from parapet.gate.context import Gatherer
 from parapet.gate.decide import Gatekeeper, OnDecision, Sink
-from parapet.gate.ledger import STORE_TIMEOUT, Ledger, LedgerOptions, Storage, seconds
+from parapet.gate.ledger import Ledger, LedgerOptions
 from parapet.gate.lookups import FactsOption
 from parapet.gate.outcome import decision_of
 from parapet.gate.reviews import Reviews
+from parapet.gate.storage import STORE_TIMEOUT, Storage, seconds
 from parapet.governor.near_misses import NearMisses
 from parapet.governor.supply import FolderSupply, Options, Read, Status, Supply
 from parapet.locks import ForkSafeLock

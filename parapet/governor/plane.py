@@ -23,7 +23,7 @@ from parapet.control.reviews import RemoteReviews, review_key
 from parapet.control.shipper import Shipper
 from parapet.errors import PolicyError
 from parapet.gate.decide import Gatekeeper
-from parapet.gate.ledger import STORE_TIMEOUT, seconds
+from parapet.gate.storage import STORE_TIMEOUT, seconds
 from parapet.governor.bundles import BundleSupply, PublicKeys
 from parapet.governor.supply import Install, Options, Status
 from parapet.store.location import FOLDER

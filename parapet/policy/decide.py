@@ -102,6 +102,7 @@ def on_big_stack(work: Callable[[], T]) -> T:
 
 
 MAX_POLICIES = 30_000
+"""Over all slices. Cedar needs about 3 KB for each, and a user whom the folder names has their own slices."""
 
 Sets = Mapping[str, cedarpy.PolicySet]
 

@@ -14,13 +14,13 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from cedarpy import pst
 
 from parapet.policy import exact
-from parapet.policy.request import LONG, Address, Values, as_duration, finder
+from parapet.policy.request import LONG, Address, Values, as_datetime, as_duration, finder
 from parapet.policy.vocabulary import Path
 
 Measure = Callable[[Values], Any]
@@ -49,8 +49,7 @@ class NoClass(Exception):
 def _datetime(text: str) -> int:
     if not _DATETIME.fullmatch(text):
         raise NoClass
-    moment = datetime.fromisoformat(text)
-    return _whole(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return _whole(as_datetime(text))
 
 
 def _duration(text: str) -> int:

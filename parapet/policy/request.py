@@ -605,6 +605,11 @@ def _as_time(text: str, zone: tzinfo | None) -> date | str:
     return moment if moment.tzinfo else moment.replace(tzinfo=zone).astimezone(UTC)
 
 
+def as_datetime(text: str) -> datetime:
+    """Reads Cedar's spellings, in which a day starts in UTC, and others that Cedar refuses."""
+    return moment if (moment := datetime.fromisoformat(text)).tzinfo else moment.replace(tzinfo=UTC)
+
+
 def as_duration(text: str) -> timedelta:
     """Reads Cedar's spelling, such as `1h30m`."""
     if not (found := _DURATION.fullmatch(text)):
@@ -623,7 +628,7 @@ def _declared(value: Any) -> Any:
         case {"__extn": {"fn": "ip", "arg": text}}:
             return Address(text)
         case {"__extn": {"fn": "datetime", "arg": text}}:
-            return moment if (moment := datetime.fromisoformat(text)).tzinfo else moment.replace(tzinfo=UTC)
+            return as_datetime(text)
         case {"__extn": {"fn": "duration", "arg": text}}:
             return as_duration(text)
         case {"__extn": _}:

@@ -18,6 +18,7 @@ from parapet.values import blocks, messages, objects, streams
 from parapet.values.tree import CONTAINERS, Blank, Items, Node, Record, Spelt, Tree, Use, edited
 
 MAX_LABELLED = 200
+TEXT_TOO_LONG = f"the text is longer than {MAX_CHARS:,} characters"
 SPELLINGS: dict[type, Callable[[Any], Any]] = {
     str: str,
     int: str,
@@ -43,7 +44,7 @@ _NAMING, _NAMED = ("name", "Name", "key", "Key"), ("value", "Value")
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 _NEVER_PROSE = blocks.spellings("parsed parsed_output tool_use toolResult function_call reasoning_content")
 _RUNS_ON = messages.RUNNING | {"data", "message"}
-_dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+dump_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def label_of(text: str, steps: Steps, scope: int) -> str:
@@ -237,7 +238,7 @@ class Text(Walk):
     def aside(self, text: str, steps: Steps = (), scope: int = PLAIN) -> str:
         self._aside += len(text)
         if self._aside > (self._max_chars if self._max_chars < MAX_CHARS else _WITH_ASIDES):
-            raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
+            raise Refusal(TEXT_TOO_LONG)
         return self.note(text, steps, scope)
 
     def written(self, node: Node, steps: Steps, scope: int) -> bool:
@@ -354,7 +355,7 @@ class Text(Walk):
     def _count(self, chars: int) -> None:
         self.chars += chars
         if self.chars > self._max_chars:
-            raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
+            raise Refusal(TEXT_TOO_LONG)
 
     def with_labels(self) -> list[str]:
         return [*self.pieces, *self.under_labels()]
@@ -543,7 +544,7 @@ def source_text(tree: Tree) -> str:
     if is_spoken and (prose := read_text(tree.root, is_output=True).prose) is not None:
         return prose
     if tree.chars > _WITH_ASIDES:
-        raise Refusal(f"the text is longer than {MAX_CHARS:,} characters")
+        raise Refusal(TEXT_TOO_LONG)
     return as_json(tree.root)
 
 
@@ -551,10 +552,10 @@ def as_json(node: Any) -> str:
     """A tree as JSON for a scorer, without the bytes of files. Raises if a part of it could not be read."""
     if type(node) in (dict, list):
         with contextlib.suppress(TypeError):  # Most results are JSON as they stand. Bytes are not.
-            if not any(map((text := _dump(node)).__contains__, _MAY_HOLD_A_FILE)):
+            if not any(map((text := dump_json(node)).__contains__, _MAY_HOLD_A_FILE)):
                 return text
     said = _said(node)
-    return said if isinstance(said, str) else "" if said is None else _dump(said)
+    return said if isinstance(said, str) else "" if said is None else dump_json(said)
 
 
 def _said(node: Any) -> Any:

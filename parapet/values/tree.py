@@ -19,7 +19,7 @@ MAX_DEPTH = 100
 MAX_PARTS = 2_000_000
 SCALARS = frozenset({str, int, float, bool, type(None)})
 CONTAINERS = frozenset({dict, list})
-_TOO_MANY = f"the payload has more than {MAX_PARTS:,} parts"
+TOO_MANY = f"the payload has more than {MAX_PARTS:,} parts"
 
 
 class Node:
@@ -121,7 +121,7 @@ class Tree:
     def _record(self, origin: Any, fields: Mapping[Any, Any], depth: int) -> Any:
         self._left -= len(fields)
         if self._left < 0:
-            raise Refusal(_TOO_MANY)
+            raise Refusal(TOO_MANY)
         node: Any = None if type(origin) is dict else _node(Record(fields), origin)
         has_odd_key = False
         for name, field in fields.items():
@@ -167,7 +167,7 @@ class Tree:
                 node = node or _node(Items(items), origin)
                 _adopt(node, position, read)
         if self._left < 0:
-            raise Refusal(_TOO_MANY)
+            raise Refusal(TOO_MANY)
         self.chars += chars
         return origin if node is None else node
 
@@ -195,7 +195,7 @@ class Tree:
     def _expect(self, parts: int) -> None:
         """Refuse a range or an array before it is listed."""
         if parts > self._left:
-            raise Refusal(_TOO_MANY)
+            raise Refusal(TOO_MANY)
 
     def _object(self, value: Any, depth: int) -> Any:
         if issubclass(kind := type(value), objects.Kept):

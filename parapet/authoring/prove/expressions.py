@@ -6,7 +6,6 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ from parapet.authoring.prove.unknowns import (
 from parapet.policy import exact
 from parapet.policy.analysis import pattern_of, uid_of
 from parapet.policy.entities import Entities, is_record
-from parapet.policy.request import LONG, as_duration
+from parapet.policy.request import LONG, as_datetime, as_duration
 from parapet.policy.vocabulary import PRINCIPAL_ATTRIBUTES, SELF_APPROVE, Path
 from parapet.principal import Uid
 
@@ -384,8 +383,7 @@ def _time(kind: str, written: str) -> Operand:
     try:
         if kind == "duration":
             return Operand(V.duration(as_duration(written) // exact.MILLISECOND))
-        moment = datetime.fromisoformat(written)
-        since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - exact.EPOCH
+        since = as_datetime(written) - exact.EPOCH
     except (ValueError, OverflowError):
         raise Unmodelled from None
     return Operand(V.datetime(since // exact.MILLISECOND))
