@@ -262,6 +262,12 @@ def found_with(test, is_kind, wish=lambda call, value: None):
     return search.Solver(call, [book], limit).find(is_kind(value))
 
 
+def test_a_change_is_found_without_time_for_a_good_example(monkeypatch):
+    monkeypatch.setattr("parapet.authoring.prove.search._SECONDS_A_WISH", 0)
+    files = read_folder(ROOT / "examples/airline/policies")
+    assert compare(gate_of(files), gate_of(files | AWAY)).changes
+
+
 SEEDS = range(30)
 CALLS = [random_call(pick) for pick in [random.Random(0)] for _ in range(250)]
 

@@ -151,7 +151,7 @@ class ExampleReader:
                 kind, tenant, name = map(self._text, parts)
                 name = Principal(name, tenant=tenant).entity[1] if kind == "User" and name else name
                 return {"__entity": {"type": kind, "id": name}}
-            case "set" if path:
+            case "set" if path and ("members", path) in self._call.memo:  # Else no policy looks into it.
                 members = (
                     it for it in self._call.elements.values() if self.is_true(self._call.holds(path, it))
                 )
