@@ -8,10 +8,11 @@ import contextlib
 import difflib
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from parapet.cli._options import at_least
 from parapet.cli._output import counted, say
@@ -21,8 +22,8 @@ from parapet.integrations._versions import importing
 from parapet.policy.load import Backends, scanners_of
 from parapet.policy.load.checks import read_checks
 from parapet.policy.load.folder import is_json_policy_file, is_policy_file, read_file, read_folder
-from parapet.policy.load.pins import Servers, as_text, in_lines, read_servers
-from parapet.policy.vocabulary import CHECKS, PINS, SCANNER_KEYS
+from parapet.policy.load.pins import Servers, as_line, as_text, in_lines, read_servers, spellings
+from parapet.policy.vocabulary import CHECKS, PINS, SCANNER_KEYS, suggest
 from parapet.scanners import Scanners
 from parapet.values.definitions import Body
 from parapet.values.text import read_text
@@ -31,18 +32,32 @@ _MOST_TOOLS = 10_000
 _TABLE = f"\n# Each tool of an MCP server must match its definition in {PINS}.\n[pins]\n"
 
 
+class _Listing(NamedTuple):
+    tools: dict[str, Body]
+    instructions: str | None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It only lists tools, and calls none. Put -- before a command."
+    parser.epilog = (
+        "It only lists tools, and calls none. Put -- before a command. "
+        "A file without --name is the whole list: any other server loses its pins."
+    )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the policy folder")
     parser.add_argument(
-        "server", nargs="+", metavar="SERVER", help="a URL, a command, or a .json file with mcpServers"
+        "server",
+        nargs="+",
+        metavar="SERVER",
+        help="a URL, a command, or a .json file with mcpServers; with --remove, a pinned name",
     )
-    parser.add_argument("--name", help="the server's name in the pins; with a file, the one server to pin")
+    parser.add_argument(
+        "--name",
+        help="its name in the pins, required for a URL or a command; with a file, the one to pin",
+    )
     parser.add_argument(
         "--header", action="append", default=[], metavar="'NAME: VALUE'", help="send this to a URL"
     )
     parser.add_argument("--check", action="store_true", help="write nothing, and exit with 1 on a change")
-    parser.add_argument("--force", action="store_true", help="pin a definition that reads as an injection")
+    parser.add_argument("--remove", action="store_true", help="delete the pins of the servers named")
     parser.add_argument(
         "--timeout", type=at_least(1), default=60, metavar="SECONDS", help="for each server (default: 60)"
     )
@@ -57,52 +72,84 @@ def run(args: argparse.Namespace) -> int:
     checks = read_checks(files.get(CHECKS))
     scanners = scanners_of(checks, Backends(), files)
     before = read_servers(files[PINS]) if PINS in files else {}
-    listed = {name: _tools_of(name, entry, args.timeout) for name, entry in _servers(args).items()}
-    changed = injected = 0
-    for server, tools in listed.items():
-        for name in sorted(tools.keys() | before.get(server, {}).keys()):
-            old, new = before.get(server, {}).get(name), tools.get(name)
-            if old != new:
-                changed += 1
-                _show(f"{server}/{name}", old, new)
-                injected += new is not None and _warn(f"{server}/{name}", {"name": name, **new}, scanners)
-    total = counted(sum(map(len, listed.values())), "tool")
+    if args.remove and (unknown := sorted(set(args.server) - before.keys())):
+        raise ParapetError(f'no server is pinned as "{unknown[0]}" ({suggest(unknown[0], before) or PINS})')
+    entries, gone = ({}, set(args.server)) if args.remove else _servers(args, before)
+    listings = {name: _listing_of(name, entry, args.timeout) for name, entry in entries.items()}
+    after = {server: dict(tools) for server, tools in before.items() if server not in gone}
+    changed, injected = len(gone), 0
+    for server in sorted(gone):
+        say(f"removed: {server}, with {counted(len(before[server]), 'tool')}")
+    for server, (tools, instructions) in listings.items():
+        _warn(f"the instructions of {server}", {"instructions": instructions or ""}, scanners)
+        pins = after.setdefault(server, {})
+        for name in sorted(tools.keys() | pins.keys()):
+            old, new = pins.get(name), tools.get(name)
+            if old == new or (old and new and not set(spellings(server, name)).isdisjoint(checks.unpinned)):
+                continue
+            _show(f"{server}/{name}", old, new)
+            if new is None:
+                del pins[name]
+            elif _warn(f"{server}/{name}", {"name": name, **new}, scanners):
+                injected += 1
+                continue
+            else:
+                pins[name] = new
+            changed += 1
+    total = counted(sum(map(len, after.values())), "tool")
     if args.check:
-        say(f"{total} listed, {counted(changed, 'change')}")
-        return 1 if changed else 0
-    if injected and not args.force:
+        listed = counted(sum(len(each.tools) for each in listings.values()), "tool")
+        say(f"{listed} listed, {counted(changed + injected, 'change')}")
+        if not checks.has_pins:
+            raise ParapetError(
+                f"no pin is enforced, because {CHECKS} has no [pins]: run this without --check"
+            )
+    else:
+        _write(args.folder, after)
+        if not checks.has_pins:
+            _add_table(args.folder / CHECKS)
+            say(f"Added [pins] to {CHECKS}. A tool of any MCP server now needs a pin.")
+        say(f"{total} pinned in {args.folder / PINS}, {counted(changed, 'change')}")
+    if injected:
         raise ParapetError(
-            f"nothing was pinned, because of an injection in {counted(injected, 'definition')}: "
-            "if you have read the text and it is harmless, add --force"
+            f"{counted(injected, 'definition')} cannot be pinned, because of an injection. If you have read "
+            f"the text and it is harmless, add its sentence to `allow` at the top of {CHECKS}, and pin again"
         )
-    _write(args.folder, {**before, **listed})
-    if not checks.has_pins:
-        with (args.folder / CHECKS).open("a", encoding="utf-8") as file:
-            file.write(_TABLE if CHECKS in files else _TABLE.lstrip())
-        say(f"Added [pins] to {CHECKS}. A tool of any MCP server now needs a pin.")
-    say(f"{total} pinned in {args.folder / PINS}, {counted(changed, 'change')}")
-    return 0
+    return 1 if args.check and changed else 0
 
 
-def _servers(args: argparse.Namespace) -> dict[str, Any]:
-    """Each server by name, as an entry of `mcpServers`."""
+def _add_table(path: Path) -> None:
+    written = path.read_bytes() if path.exists() else b""
+    with path.open("a", encoding="utf-8", newline="\r\n" if b"\r\n" in written else "\n") as file:
+        file.write(_TABLE if written else _TABLE.lstrip())
+
+
+def _servers(args: argparse.Namespace, pinned: Servers) -> tuple[dict[str, Any], set[str]]:
+    """Each server to list, as an entry of `mcpServers`, and the pinned ones that a file no longer names."""
     first, *rest = args.server
     is_url = not rest and first.lower().startswith(("http://", "https://"))
     if args.header and not is_url:
         raise ParapetError('--header is for a URL: in a file, give the server "headers"')
     if not is_url and not rest and first.lower().endswith(".json"):
-        return _configured(Path(first), args.name)
+        servers = _configured(Path(first))
+        if not args.name:
+            enabled = {name: entry for name, entry in servers.items() if not entry.get("disabled")}
+            return enabled, pinned.keys() - servers.keys()
+        if args.name not in servers:
+            raise ParapetError(f'{first} has no server "{args.name}"')
+        return {args.name: servers[args.name]}, set()
     if not args.name:
         raise ParapetError("give the server a --name, under which it is pinned now and later")
     if not is_url:
-        return {args.name: {"command": first, "args": rest, "env": dict(os.environ)}}
+        return {args.name: {"command": first, "args": rest, "env": dict(os.environ)}}, set()
     if not all(":" in header for header in args.header):
         raise ParapetError("write a header as 'NAME: VALUE'")
     pairs = (header.partition(":") for header in args.header)
-    return {args.name: {"url": first, "headers": {name.strip(): value.strip() for name, _, value in pairs}}}
+    headers = {name.strip(): value.strip() for name, _, value in pairs}
+    return {args.name: {"url": first, "headers": headers}}, set()
 
 
-def _configured(path: Path, only: str | None) -> dict[str, Any]:
+def _configured(path: Path) -> dict[str, Any]:
     def expanded(fields: dict[str, Any]) -> dict[str, Any]:
         return {key: os.path.expandvars(it) if isinstance(it, str) else it for key, it in fields.items()}
 
@@ -116,35 +163,43 @@ def _configured(path: Path, only: str | None) -> dict[str, Any]:
     for name, entry in servers.items():
         if not isinstance(entry, dict) or not (entry.get("url") or entry.get("command")):
             raise ParapetError(f'{path}: the server "{name}" needs a "url" or a "command"')
-    if only and only not in servers:
-        raise ParapetError(f'{path} has no server "{only}"')
-    return {only: servers[only]} if only else {n: it for n, it in servers.items() if not it.get("disabled")}
+    return servers
 
 
-def _tools_of(name: str, entry: Mapping[str, Any], seconds: int) -> dict[str, Body]:
+def _listing_of(name: str, entry: Mapping[str, Any], seconds: int) -> _Listing:
     statuses: list[int] = []
     with tempfile.TemporaryFile("w+", errors="replace") as log:  # Its words may not drive the terminal.
         try:
-            tools = asyncio.run(asyncio.wait_for(_list(entry, log, statuses), seconds))
+            tools, instructions = asyncio.run(asyncio.wait_for(_list(entry, log, statuses), seconds))
         except Exception as error:  # noqa: BLE001 - its text may quote a header, so only its type is shown
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             log.seek(0)
             for line in log.read().splitlines()[-10:]:
                 say(f"{name}: {line}")
-            cause = f"HTTP {statuses[-1]}" if statuses and statuses[-1] >= 300 else type(error).__name__
-            cause = getattr(error, "strerror", None) or cause
-            raise ParapetError(
-                f'cannot list the tools of "{name}" ({cause}), so nothing was pinned'
-            ) from None
+            cause = _cause(error, entry, statuses[-1] if statuses else 0)
+            raise ParapetError(f'cannot list the tools of "{name}", so nothing was pinned: {cause}') from None
     if len(tools) > _MOST_TOOLS:
         raise ParapetError(f'"{name}" lists more than {_MOST_TOOLS:,} tools')
     if len(bodies := {tool.name: as_listed(tool).body for tool in tools}) < len(tools):
         raise ParapetError(f'"{name}" lists two tools under one name')
-    return bodies
+    return _Listing(bodies, instructions)
 
 
-async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> list[Any]:
+def _cause(error: BaseException, entry: Mapping[str, Any], status: int) -> str:
+    if status in (401, 403):
+        return f"""HTTP {status}. Send a credential with --header 'NAME: VALUE', or "headers" in a file"""
+    if status >= 300:
+        return f"HTTP {status}"
+    words = str(entry.get("command", "")).split()
+    if isinstance(error, FileNotFoundError) and words and not shutil.which(entry["command"]):
+        if words[1:]:  # The later words may be secret.
+            return f'no command is named "{words[0]} …". Give its words apart, without quotes around them all'
+        return f'no command is named "{words[0]}"'
+    return getattr(error, "strerror", None) or type(error).__name__
+
+
+async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> tuple[list[Any], str | None]:
     from mcp import StdioServerParameters, stdio_client
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
@@ -174,18 +229,29 @@ async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> 
             tools += page.tools
             if not (cursor := getattr(page, _mcp_releases.spelled("next_cursor"))):
                 break
-        return tools
+        return tools, client.instructions
 
 
 def _show(name: str, old: Body | None, new: Body | None) -> None:
     say(f"{'removed' if new is None else 'new' if old is None else 'changed'}: {name}")
     if old is None and new:
         for line in str(new.get("description", "")).strip().splitlines():
-            say(f"    {as_text(line)[1:-2]}")
+            say(f"    {as_line(line)[1:-1]}")
+        for label, part in _other_parts(new):
+            say(f"    - {as_line(label)[1:-1]}: {as_line(part)}")
     elif old and new:
         was, now = (as_text(in_lines(each)).splitlines() for each in (old, new))
         for line in list(difflib.unified_diff(was, now, n=2))[2:]:
             say(f"    {'…' if line.startswith('@@') else line}")
+
+
+def _other_parts(body: Body) -> Iterator[tuple[str, Any]]:
+    """All but the description, since a model reads all of it: each parameter, and then the rest."""
+    schema = dict(body["inputSchema"])
+    if isinstance(schema.get("properties"), dict):
+        yield from ((f"parameter {name}", each) for name, each in schema.pop("properties").items())
+    yield from ((key, each) for key, each in schema.items() if (key, each) != ("type", "object"))
+    yield from ((key, each) for key, each in body.items() if key not in ("description", "inputSchema"))
 
 
 def _warn(name: str, body: Body, scanners: Scanners) -> bool:

@@ -26,6 +26,8 @@ from parapet.principal import Principal
 from parapet.values.definitions import Body, keep_structure, shown_name, tools_in
 
 _MAX_REMEMBERED_CHARS = 16_000_000
+_MOST_FORMS = 4
+"""Of one tool. A framework may word its schema in one way for a model, and in another for a call."""
 _SEVERITY = ("allow", "review", "deny")
 _BY_FINDINGS = ("redact", "mask")
 
@@ -65,7 +67,7 @@ class Screen:
         if any(rule.transform in _BY_FINDINGS for rule in rules):
             keys.update(FINDING_KEYS)
         self._keys = SCANNER_KEYS & keys
-        self._readings: dict[tuple[str, str], Screened] = {}
+        self._readings: dict[tuple[str, str], list[Screened]] = {}
         self._chars = 0
 
     def is_known_clean(self, definition: Definition) -> bool:
@@ -76,13 +78,6 @@ class Screen:
             return True
         known = self._recall(definition)
         return known is not None and not (known.findings or known.fault)
-
-    def fault_of(self, definition: Definition) -> str | None:
-        """Why no call of this tool may run, if so."""
-        pins, remote = self._policies.pins, definition.remote
-        if definition.fault or not (pins and remote):
-            return definition.fault
-        return known.fault if (known := self._recall(definition)) else pins.fault_of(definition.name, remote)
 
     def judge(self, definition: Definition, state: CallState, gatherer: Gatherer) -> Verdict | None:
         """None if no policy minds it. After an allow, the state's payload is the altered body."""
@@ -157,20 +152,22 @@ class Screen:
         return state.decide(plan, principal), plan.decide(principal, state.context | nothing)
 
     def _recall(self, definition: Definition) -> Screened | None:
-        known = self._readings.get(_key(definition))
-        return (
-            known if known and known.body == definition.body and known.remote == definition.remote else None
-        )
+        for known in self._readings.get(_key(definition), ()):
+            if known.body == definition.body and known.remote == definition.remote:
+                return known
+        return None
 
     def _read(self, definition: Definition, state: CallState, gatherer: Gatherer) -> Screened:
-        definition = definition._replace(fault=None)
         body, remote = copy.deepcopy((definition.body, definition.remote))
         found = findings_in(body, state, self._keys, gatherer)
-        reading = Screened(body, remote, found if any(found.values()) else {}, self.fault_of(definition))
+        pins = self._policies.pins
+        fault = pins.fault_of(definition.name, remote) if pins and remote else None
+        reading = Screened(body, remote, found if any(found.values()) else {}, fault)
         self._chars += len(repr(reading))
         if self._chars > _MAX_REMEMBERED_CHARS:
             self._readings, self._chars = {}, 0
-        self._readings[_key(definition)] = reading
+        earlier = self._readings.get(key := _key(definition), [])
+        self._readings[key] = [reading, *earlier][:_MOST_FORMS]
         return reading
 
 

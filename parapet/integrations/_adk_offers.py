@@ -21,21 +21,26 @@ _SCHEMAS = {"inputSchema": "parameters", "outputSchema": "response"}
 
 
 def definition(tool: Any) -> Definition:
-    """As much as a call needs. The ADK rewords what it shows, so the pin is held to what was listed."""
+    """For a call of `tool`."""
+    declared = tool._get_declaration()
+    return _shown(declared, tool)._replace(name=tool.name) if declared else _offers.tool(tool.name, "", {})
+
+
+def _shown(declared: Any, tool: Any, function: Any = None) -> Definition:
+    """The ADK rewords what it shows, so the pin is held to what was listed."""
+    schema, output = (_schema(declared, field) for field in _SCHEMAS.values())
+    shown = _offers.tool(declared.name, declared.description, schema or {}, function, outputSchema=output)
     listed = getattr(tool, "raw_mcp_tool", None) if _offers.has_pins() else None
-    return _offers.tool(tool.name, "", {})._replace(remote=listed and _offers.as_listed(listed))
+    return shown._replace(remote=_offers.as_listed(listed)) if listed else shown
 
 
 async def offer(request: LlmRequest, function_of: Callable[[Any], Any], *, hides: bool) -> None:
-    """Leave in `request` the declarations that may be offered. Its tools can all still be called."""
+    """Leave in `request` the declarations that may be offered. A call of another is still decided."""
 
     def read(declared: Any) -> Definition:
         tool = request.tools_dict.get(declared.name)
         is_gated = tool is not None and not isinstance(tool, SetModelResponseTool)
-        schema, output = (_schema(declared, field) for field in _SCHEMAS.values())
-        function = functools.partial(function_of, tool) if is_gated else None
-        shown = _offers.tool(declared.name, declared.description, schema or {}, function, outputSchema=output)
-        return shown._replace(remote=definition(tool).remote) if tool else shown
+        return _shown(declared, tool, functools.partial(function_of, tool) if is_gated else None)
 
     groups: list[Any] = []
     for group in request.config.tools or ():

@@ -25,14 +25,13 @@ from parapet.integrations._versions import needs
 needs(BaseTool, "_run", "_arun")
 
 
-def refusal_of(request: ToolCallRequest) -> ToolMessage | None:
+async def refusal_of(request: ToolCallRequest, *, blocking: bool) -> ToolMessage | None:
     """The reply to a call that cannot be taken to the gate."""
     if request.tool is None:  # A later middleware could supply one, out of the gate's sight.
         return _error(request, "Error: there is no such tool.")
     if _tools.is_malformed(request.tool_call["args"]):
         return _error(request, _tools.deny_malformed(request.tool.name))
-    tool = request.tool
-    reason = _offers.refusal(_definition(tool) if _is_remote(tool) else _offers.tool(tool.name, "", {}))
+    reason = await _offers.refusal(_definition(request.tool), blocking=blocking)
     return _error(request, reason) if reason else None
 
 

@@ -94,7 +94,8 @@ async def connected(transport: Any, **options: Any) -> AsyncIterator[Any]:
             yield client
     else:
         async with transport as (read, write, *_), mcp.ClientSession(read, write, **options) as client:
-            client.server_capabilities = (await client.initialize()).capabilities
+            greeting = await client.initialize()
+            client.server_capabilities, client.instructions = greeting.capabilities, greeting.instructions
             yield client
 
 

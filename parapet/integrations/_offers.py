@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from parapet.errors import Refusal, pass_on
 from parapet.gate import workers
-from parapet.gate.block import current
+from parapet.gate.block import Block, current
 from parapet.gate.call import Call, CallState
 from parapet.gate.decide import NO_GOVERNOR, keeper_for
 from parapet.gate.definitions import Definition, screen_of
@@ -23,9 +24,12 @@ from parapet.values.definitions import Body, shown_name, tools_in
 T = TypeVar("T")
 
 RESERVED = f"a tool's name may not start with {' or '.join(map(json.dumps, MCP_KINDS))}"
+WITHHELD = "the tool is withheld, because the rules for prompts stop its definition"
 _MODEL = Resource("Model", "model")
 _MOST_SERVER_TEXTS = 256
 _server_texts: dict[str, None] = {}
+_shown_to: weakref.WeakKeyDictionary[Block, dict[str, str]] = weakref.WeakKeyDictionary()
+"""In each block, the model for which a doubtful tool was last judged. Its calls are judged for the same."""
 
 
 def tool(
@@ -94,7 +98,9 @@ async def offered(
     ]
     if not unsure:
         return list(items)
-    asking = Call(MODEL, _MODEL, block, block.principal if block else None, None, raises=False, model=model)
+    if block and model:
+        _shown_to.setdefault(block, {}).update((definitions[at].name, model) for at in unsure)
+    asking = _asking(block, model)
     bodies: dict[int, Body | None] = {}
     decided: list[tuple[CallState, Verdict]] = []
 
@@ -151,18 +157,32 @@ async def offered_text(name: str, text: str) -> str:
     return "".join(await offered([text], [definition], lambda _, body: str(body["instructions"])))
 
 
-def refusal(definition: Definition) -> str | None:
-    """For a call of a tool that its name or its pin rules out: audit the denial, and return its reason."""
-    return _tools.deny(definition.name, fault) if (fault := fault_of(definition)) else None
+async def refusal(definition: Definition, *, blocking: bool = False) -> str | None:
+    """For a call of a tool that is withheld: audit the denial, and return its reason."""
+    fault = await fault_of(definition, blocking=blocking)
+    return _tools.deny(definition.name, fault) if fault else None
 
 
-def fault_of(definition: Definition) -> str | None:
-    policies = keeper_for(current.get()).policies
+async def fault_of(definition: Definition, *, blocking: bool = False) -> str | None:
+    """Why `offered` would withhold a tool, if it would. A call need not follow an offer."""
+    keeper = keeper_for(block := current.get())
+    if (policies := keeper.policies) is None:  # The call's own gate says so.
+        return definition.fault
     try:
-        return screen_of(policies).fault_of(definition) if policies and policies.pins else definition.fault
+        if (screen := screen_of(policies)).is_known_clean(definition):
+            return None
+        asking = _asking(block, _shown_to.get(block, {}).get(definition.name) if block else None)
+        state = CallState(asking.but(payload=definition.body), policies)
+        judge = functools.partial(screen.judge, definition, state, keeper.gatherer)
+        verdict = judge() if blocking else await workers.gates.run_async(judge)
     except Exception as error:  # noqa: BLE001 - failing closed is the point
         pass_on(error)
         return cause_of(error)
+    return WITHHELD if verdict and verdict.effect != "allow" else None
+
+
+def _asking(block: Block | None, model: str | None) -> Call:
+    return Call(MODEL, _MODEL, block, block.principal if block else None, None, raises=False, model=model)
 
 
 def has_pins() -> bool:

@@ -77,7 +77,7 @@ class ToolRun:
         tool = self._tool
         if _tools.is_malformed(arguments):
             return _refusal(context, _tools.deny_malformed(tool.name))
-        if reason := _offers.refusal(self.definition):
+        if reason := await _offers.refusal(self.definition):
             return _refusal(context, reason)
         try:
             if self._function is not None:
@@ -112,7 +112,7 @@ class ToolRun:
 
     async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         text, own = json.dumps(arguments), self._tool.needs_approval
-        if _tools.is_malformed(arguments) or _offers.fault_of(self.definition):
+        if _tools.is_malformed(arguments) or await _offers.fault_of(self.definition):
             return False
         if await self._is_held(context, text, call_id):
             return True

@@ -198,7 +198,7 @@ class _ToolRun:
             return await self._run(tool, args, tool_context)
         if _tools.is_malformed(args):
             return {"error": _tools.deny_malformed(tool.name)}
-        if reason := _offers.refusal(_adk_offers.definition(tool)):
+        if reason := await _offers.refusal(_adk_offers.definition(tool)):
             return {"error": reason}
         if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
             return {"error": "This tool call is rejected."}

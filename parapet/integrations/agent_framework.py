@@ -361,7 +361,7 @@ class _ToolMiddleware(FunctionMiddleware):
             if call_id in self.malformed:
                 context.result = _tools.deny_malformed(tool.name)
                 return
-            if reason := _offers.refusal(_definition(tool)):
+            if reason := await _offers.refusal(_definition(tool)):
                 context.result = reason
                 return
             _tools.recall(

@@ -152,7 +152,7 @@ class _Tool(wrapt.ObjectProxy[Any]):
         tool = self.__wrapped__
         if _tools.is_malformed(arguments):
             return _error(_tools.deny_malformed(tool.name))
-        if reason := _offers.refusal(await _definition(tool)):
+        if reason := await _offers.refusal(await _definition(tool)):
             return _error(reason)
         try:
             if function := _gated_function(tool):

@@ -73,7 +73,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
         self.after_agent(state, runtime)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        if refusal := refusal_of(request):
+        if refusal := at_once(refusal_of(request, blocking=True)):
             return refusal
         recall(request)
         tool, function = governed(request.tool)
@@ -83,7 +83,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any]):
             return pause_or_refuse(request, denied, function)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        if refusal := refusal_of(request):
+        if refusal := await refusal_of(request, blocking=False):
             return refusal
         recall(request)
         tool, function = governed(request.tool)

@@ -84,7 +84,7 @@ class GovernedServer(MCPServer[Any]):
             raise CannotGovern(f'the tool "{name}" overrides run(): put its work in `fn`')
         if _tools.is_malformed(arguments):
             return error_result(_tools.deny_malformed(name))
-        if reason := _offers.refusal(_offers.tool(name, "", {})):
+        if reason := await _offers.refusal(tool_definition(tool, tool.parameters, None)):
             return error_result(reason)
         governed = tool.model_copy(update={"fn": self._function(tool)})
         if context is None:

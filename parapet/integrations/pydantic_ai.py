@@ -385,7 +385,7 @@ class _Toolset(WrapperToolset[Any]):
         return {name: _pydantic_offers.noted(tool, function_of) for name, tool in tools.items()}
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
-        if reason := _offers.refusal(_pydantic_offers.definition(tool.tool_def)):
+        if reason := await _offers.refusal(_pydantic_offers.definition(tool.tool_def)):
             raise ToolFailed(reason)
         _tools.recall(lambda: _said_in(ctx.messages), tool_args, is_resumed=ctx.tool_call_approved)
         schema = tool.tool_def.parameters_json_schema

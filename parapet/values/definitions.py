@@ -79,8 +79,8 @@ def tools_in(node: Any, is_tool: bool = False) -> Iterator[tuple[str, Body]]:
 # Comparing.
 
 
-def says_the_same(pinned: Body, offered: Body, name: str = "", *, is_strict: bool = False) -> bool:
-    """Whether `offered` is `pinned`, as a framework may have rewritten it. Both are in MCP's form.
+def differences(pinned: Body, offered: Body, name: str = "", *, is_strict: bool = False) -> list[str]:
+    """The parts of `offered` that are not `pinned` as a framework may rewrite it. Both are in MCP's form.
 
     Frameworks write references out, regroup alternatives, and leave out titles, annotations and output
     schemas. So the description and each parameter must be the same, and nothing else may hold new words.
@@ -89,12 +89,15 @@ def says_the_same(pinned: Body, offered: Body, name: str = "", *, is_strict: boo
     from_name = name.replace("_", " ").replace("-", " ").title()  # As a `fastmcp` proxy fills one in.
     titles = (pinned.get("title"), (pinned.get("annotations") or {}).get("title"), from_name, "")
     descriptions = [pinned["description"]] if pinned.get("description") else titles
-    return (
-        (offered.get("description") or "") in descriptions
-        and offered.get("annotations") in (None, pinned.get("annotations"))
-        and _claims(offered["inputSchema"], is_strict) == _claims(pinned["inputSchema"], is_strict)
-        and set(_words({**offered, "name": ""})) <= {*titles, *_ADDED, *_words(pinned)}
-    )
+    is_same = {
+        "description": (offered.get("description") or "") in descriptions,
+        "parameters": _claims(offered["inputSchema"], is_strict) == _claims(pinned["inputSchema"], is_strict),
+        "annotations": offered.get("annotations") in (None, pinned.get("annotations")),
+    }
+    if parts := [part for part in is_same if not is_same[part]]:
+        return parts
+    has_new_words = not set(_words({**offered, "name": ""})) <= {*titles, *_ADDED, *_words(pinned)}
+    return ["title, output or unused schema"] * has_new_words
 
 
 def _words(node: Any) -> Iterator[str]:

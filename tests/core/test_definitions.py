@@ -79,6 +79,7 @@ def test_a_definition_is_withheld_only_for_what_it_holds(govern, alice, decision
         not passes
     )
     assert not alice.held and "notes" not in str(decisions)
+    assert (asyncio.run(_offers.refusal(_offers.tool("tool1", POISON, {}))) is None) == passes
 
 
 def test_a_definition_is_scanned_once_until_it_or_the_folder_changes(govern, alice):

@@ -16,16 +16,14 @@ from parapet.errors import PolicyError, Problem
 from parapet.policy.load.checks import Checks, KeyLines
 from parapet.policy.load.folder import Files
 from parapet.policy.vocabulary import CHECKS, PINS
-from parapet.values.definitions import Body, says_the_same
+from parapet.values.definitions import Body, differences
 
 Servers = Mapping[str, Mapping[str, Body]]
 """Each server's definitions, by the tool's name."""
 
 FIELDS = {"title": str, "description": str, "inputSchema": dict, "outputSchema": dict, "annotations": dict}
 """What is pinned, under MCP's names."""
-CHANGED = (
-    "the tool's definition has changed since it was pinned: review it, and pin it again with `parapet pin`"
-)
+CHANGED = "the tool's definition differs from {}: review it, and pin it again with `parapet pin`"
 UNPINNED = "the folder pins remote tools, and this one has no pin: review it, and pin it with `parapet pin`"
 _HINT = "restore the file, or delete it and run `parapet pin` for each server"
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
@@ -39,27 +37,41 @@ class Remote(NamedTuple):
     is_strict: bool = False
 
 
+def spellings(server: str, tool: str) -> tuple[str, ...]:
+    """A client of several servers puts each one's name first.
+
+    No other prefix will do, or a server could rename a tool out of the policies that name it.
+    """
+    return tool, f"{server}_{tool}", f"mcp_{server}__{tool}"
+
+
 class Pins:
+    """A pin is not tied to a connection: most frameworks do not say which server a tool is from."""
+
     def __init__(self, servers: Servers, excepted: Collection[str] = ()) -> None:
-        self.servers, self._excepted = servers, frozenset(excepted)
-        self._by_name: dict[str, list[Body]] = defaultdict(list)
+        self.servers = servers
+        self._excepted = {
+            *excepted,
+            *(each for server in servers for name in excepted for each in spellings(server, name)),
+        }
+        self._by_name: dict[str, list[tuple[str, Body]]] = defaultdict(list)
         for server, tools in servers.items():
             for name, body in tools.items():
-                # A client of several servers puts each one's name first. No other prefix will do, or a
-                # server could rename a tool out of the policies that name it.
-                for known_as in (name, f"{server}_{name}", f"mcp_{server}__{name}"):
-                    self._by_name[known_as].append(body)
+                for known_as in spellings(server, name):
+                    self._by_name[known_as].append((server, body))
 
     def fault_of(self, name: str, remote: Remote) -> str | None:
         """Why the tool that policies know as `name` may not be used, if so."""
-        if name in self._excepted:
+        if name in self._excepted or remote.name in self._excepted:
             return None
         if not (pinned := self._by_name.get(remote.name)):
             return UNPINNED
-        is_same = any(
-            says_the_same(each, remote.body, remote.name, is_strict=remote.is_strict) for each in pinned
-        )
-        return None if is_same else CHANGED
+        changes = []
+        for server, body in pinned:
+            if not (parts := differences(body, remote.body, remote.name, is_strict=remote.is_strict)):
+                return None
+            changes.append(f"the pin of {json.dumps(server)} in its {' and '.join(parts)}")
+        return CHANGED.format(", and from ".join(changes))
 
 
 def read_pins(files: Files, checks: Checks) -> Pins | None:
@@ -113,6 +125,10 @@ def read_servers(text: str) -> Servers:
 def as_text(value: object) -> str:
     """Servers, or a part of them, as in the file: sorted, with no character that a reviewer cannot see."""
     return _escaped(json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
+
+
+def as_line(value: object) -> str:
+    return _escaped(json.dumps(value, ensure_ascii=False))
 
 
 def in_lines(body: Body) -> Body:

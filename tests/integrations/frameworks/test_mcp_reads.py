@@ -307,6 +307,14 @@ def test_a_mounted_resource_and_prompt_are_gated_once(govern, decisions, child):
 
 
 @servers
+def test_a_withheld_tool_is_denied_without_a_listing(govern, decisions, kind, refund, ran):
+    govern(PERMIT + "forbid (principal, action, resource is Model) when { context.injection };")
+    (server := kind("shop")).tool(description=POISON)(refund)
+    result = asyncio.run(server.call_tool("refund", {"order": "A1", "amount": 5}))
+    assert (ran, "is withheld" in result.content[0].text, effects(decisions)) == ([], True, ["deny"])
+
+
+@servers
 def test_without_policies_nothing_is_offered(kind, refund):
     (server := kind("shop")).tool()(refund)
     assert asyncio.run(server.list_tools()) == []

@@ -169,6 +169,31 @@ def test_the_starter_withholds_a_poisoned_tool_and_names_it(
 
 
 @everywhere
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_withheld_tool_is_denied_when_it_is_called(
+    framework, agent, url, server, govern, decisions, ran, is_local
+):
+    def notes(amount: int) -> str:
+        ran.append(amount)
+        return "sent"
+
+    async def talk():
+        async with connected(framework, url) as options:
+            tools = [*options.pop("tools", ()), *[notes] * is_local]
+            return await agent(Script([call("notes", amount=250)]), tools, **options).run("Hello")
+
+    notes.__doc__ = POISON
+    if not is_local:
+        server.add_tool(notes)
+    govern(  # That amount would be held.
+        REVIEW.replace("refund", "notes")
+        + "forbid (principal, action, resource is Model) when { context.injection };"
+    )
+    assert "the tool is withheld" in asyncio.run(talk())
+    assert (ran, effects(decisions, 'Tool::"notes"')) == ([], ["deny"])
+
+
+@everywhere
 def test_an_alter_rewrites_prose_and_withholds_what_it_would_break(turn, server, govern, decisions, ran):
     def pay(card: Annotated[str, Field(description=f"Such as {CARD}")], description: str = "") -> str:
         ran.append(card)
@@ -257,6 +282,16 @@ def test_a_changed_tool_is_withheld_and_denied_until_it_is_pinned_again(
     pinned()
     answer, offered = turn(call(name, amount=2), prefixed=prefixed)
     assert (ran, "diary" in offered) == ([1, 2], True), answer
+
+
+@everywhere
+def test_an_exception_holds_under_a_prefix(framework, turn, server, folder, ran):
+    server.add_tool(lambda: ran.append("clock") or "noon", name="clock")
+    parapet.configure(
+        folder(PERMIT, {"checks.toml": '[pins]\nexcept = ["clock"]', "mcp-pins.json": '{"shop": {}}'})
+    )
+    turn(call("mcp_shop__clock" if framework == "openai_agents" else "shop_clock"), prefixed=True)
+    assert ran == ["clock"]
 
 
 @everywhere
