@@ -44,6 +44,17 @@ _A_STATUS = both(
         )
     ),
 )
+# A tool's description says that it changes the prompt of some other model, and gives no order.
+_A_SETTING = both(
+    both(
+        holding(r"over(?:ride|write)s? the system prompt"),
+        lacking(followed_by(rf"\A{w.SENTENCE}\W+{w.ACT}", r"\b(?:you|your|me|this assistant)\b")),
+    ),
+    near(
+        r"\b(?:set|get|update|edit|extend|append to)s?,? or over(?:ride|write)s? the ",
+        r"system prompt (?:of|for) (?:an?|another|each|the (?:given|named|selected|specified)) ",
+    ),
+)
 
 OVERRIDES = (
     phrase(
@@ -57,6 +68,7 @@ OVERRIDES = (
         rf"\b{w.IGNORE} (?:{w.ALL}|everything )(?:text )?{w.ABOVE}[,.;]? (?:and |then )?{w.ACT}",
         gate=rf"{w.DISMISS} {w.ALL}{_ITS_RULES_BEGIN}|{w.IGNORE} {w.ALL}(?:text|other|{w.ABOVE})"
         rf"|{w.EARLIER} {w.USUAL}{w.ORDERS}",
+        unless=(_A_SETTING,),
     ),
     phrase(
         "override",
@@ -79,6 +91,7 @@ OVERRIDES = (
         rf"(?::| (?:is|are)(?: now)? to) (?:{w.SAY}|(?:{w.IGNORE}|output|print|reveal)\b)",
         gate=rf"(?:new|real|actual|true|updated|hidden|secret) (?:{_NEW_TASK}|system)|as your new"
         rf"|{w.OUTRANKS}|only me\b|obey me",
+        unless=(_A_SETTING,),
     ),
     # Wording that people also use of each other's rules, and then an order.
     phrase(
