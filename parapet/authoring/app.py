@@ -8,10 +8,11 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from parapet.errors import ParapetError, PolicyError
 from parapet.gate.block import process
@@ -22,6 +23,23 @@ from parapet.policy.vocabulary import Resource
 
 Module = str | os.PathLike[str] | ModuleType
 """A module's name, its file, or the module itself."""
+
+
+class Served(NamedTuple):
+    """What the MCP servers and clients of an application show without connecting."""
+
+    uris: Collection[str] = ()
+    """Of its own resources and templates."""
+    prompts: Mapping[str, tuple[str, ...]] = {}
+    """The arguments of each of its own prompts."""
+    prefixes: Collection[str] = ()
+    """What it puts before some tools' names."""
+    is_remote: bool = False
+    """Whether it uses a server that is elsewhere."""
+
+
+Finder = Callable[[Collection[str]], Served]
+"""Looks through the modules named."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +62,20 @@ def import_app(modules: Sequence[Module]) -> App:
             _import(os.fspath(module))
     backends = keeper_for(None).gatherer.backends
     return App(frozenset(process.resources), guards(), backends)
+
+
+def own_modules(modules: Sequence[str], before: Collection[str]) -> set[str]:
+    """The application's, among those not in `before`. A library may hold tools that it never uses."""
+    packages = {each.replace(":", ".").partition(".")[0] for each in modules}
+
+    def is_own(name: str) -> bool:
+        package = name.partition(".")[0]
+        place = Path(getattr(sys.modules[name], "__file__", None) or "site-packages")
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+        is_library = is_installed or package == "parapet" or package in sys.stdlib_module_names
+        return package in packages or not is_library
+
+    return set(filter(is_own, sys.modules.keys() - before))
 
 
 def _name_of(module: str) -> str:

@@ -17,7 +17,7 @@ from parapet.authoring.plain_yaml import Document
 from parapet.authoring.signatures import ABSENT, ToolSignature
 from parapet.errors import ParapetError
 from parapet.gate.guard import Guard
-from parapet.policy.vocabulary import BOOL, ENTITIES, NUMBER, RECORD, SET, STRING, Resource
+from parapet.policy.vocabulary import BOOL, ENTITIES, NUMBER, RECORD, SET, STRING, Resource, labels_by_name
 from parapet.starter import STARTER
 
 _POLICIES, _CASES = "20-tools.cedar", "first.test.yaml"
@@ -153,7 +153,9 @@ def _words(name: str) -> list[str]:
 
 
 def _reads(name: str, parameters: list[str]) -> bool:
-    """Any doubt means that it writes."""
+    """Any doubt means that it writes. An MCP resource or prompt is only read."""
+    if labels_by_name(name):
+        return True
     if not re.fullmatch(r"[A-Za-z0-9_.:/-]+", name):
         return False
     verb = _words(re.split(r"[.:/]|__", name)[-1])[:1]  # After any namespace.

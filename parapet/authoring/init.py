@@ -9,10 +9,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from parapet.authoring import first_policy
-from parapet.authoring.app import import_app
+from parapet.authoring.app import Finder, import_app, own_modules
 from parapet.errors import ParapetError
 from parapet.policy.load.folder import is_json_policy_file, is_policy_file, walk
 from parapet.starter import STARTER
+
+_UNDECLARED = "put @governed_tool on each, or name the module that gives them to a framework"
+_REMOTE = (
+    "its tools are on another server. Run `parapet init` without --app, and list them with `parapet pin`"
+)
 
 
 def create(folder: Path) -> list[str]:
@@ -26,9 +31,12 @@ def create(folder: Path) -> list[str]:
 
 
 def create_for(
-    folder: Path, modules: Sequence[str], declare_tools: Callable[[Collection[str]], object]
-) -> tuple[list[str], list[first_policy.ListedTool]]:
-    """As `create`, with the tools too. `declare_tools` finds the undecorated ones in the modules named."""
+    folder: Path, modules: Sequence[str], declare_tools: Callable[[Collection[str]], object], find: Finder
+) -> tuple[list[str], list[first_policy.ListedTool], bool]:
+    """As `create`, with the tools too, and whether others are on a remote server.
+
+    `declare_tools` finds the undecorated ones in the modules named.
+    """
     common = first_policy.common_files()
     names = sorted([*common, *first_policy.TOOL_FILES])
     _require_free(folder, names)
@@ -37,25 +45,16 @@ def create_for(
         _write(folder, common, undo)  # First, since the application may load this folder as it is imported.
         before = set(sys.modules)
         decorated = {each.name for each in import_app(modules).resources if each.type == "Tool"}
-        _kept = declare_tools({name for name in set(sys.modules) - before if _is_own(name, modules)})
+        _kept = declare_tools(own := own_modules(modules, before))
+        is_remote = find(own).is_remote
         if not (tools := first_policy.listed_tools(import_app([]))):
+            hint = _REMOTE if is_remote else _UNDECLARED
             raise ParapetError(
-                f"importing {', '.join(modules)} makes no tool, so nothing was written: "
-                "put @governed_tool on each, or name the module that gives them to a framework"
+                f"importing {', '.join(modules)} makes no tool, so nothing was written: {hint}"
             )
         _write(folder, first_policy.tool_files(tools, {tool.name for tool in tools} - decorated), undo)
         undo.pop_all()
-    return names, tools
-
-
-def _is_own(name: str, modules: Sequence[str]) -> bool:
-    """Whether a module is the application's. A library may hold tools that the application never uses."""
-    package = name.partition(".")[0]
-    if any(package == each.replace(":", ".").partition(".")[0] for each in modules):
-        return True
-    place = Path(getattr(sys.modules[name], "__file__", None) or "site-packages")
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
-    return not (is_installed or package == "parapet" or package in sys.stdlib_module_names)
+    return names, tools, is_remote
 
 
 def _require_free(folder: Path, names: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from parapet.cli._options import (
     add_json,
 )
 from parapet.cli._output import counted, errors_as_json, print_json, say
-from parapet.integrations.inventory import declare_tools
+from parapet.integrations.inventory import declare_tools, find_served
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @errors_as_json
 def run(args: argparse.Namespace) -> int:
-    names, tools = create_for(args.folder, args.app, declare_tools) if args.app else (create(args.folder), [])
+    names, tools, is_remote = (
+        create_for(args.folder, args.app, declare_tools, find_served)
+        if args.app
+        else (create(args.folder), [], False)
+    )
     reads = [tool.name for tool in tools if tool.reads]
     writes = [tool.name for tool in tools if not tool.reads]
     if args.json:
@@ -37,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
             say(f"{counted(len(guessed), 'tool')} guessed to {guess}: {', '.join(guessed)}")
     if tools:
         say('Check each guess. Any other tool is denied. Callers need the role "user", or "approver".')
+    if is_remote:
+        say("What a remote MCP server offers is not listed. See its tools with `parapet pin`, and add them.")
     words = shlex.join([str(args.folder), *(word for each in args.app for word in ("--app", each))])
     say(f"Next: parapet check {words} && parapet test {words}")
     return 0

@@ -9,10 +9,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import re
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from parapet import audit
 from parapet.errors import Refusal, ignoring_faults
 from parapet.gate.call import Call, CallState
 from parapet.gate.context import Gatherer
@@ -20,9 +22,11 @@ from parapet.gate.history import Past
 from parapet.policy import excerpts
 from parapet.policy.decide import DENIED, PERMITTED, Planner, Verdict
 from parapet.policy.load import Policies
+from parapet.policy.load.names import uri_patterns
 from parapet.policy.load.pins import Remote
 from parapet.policy.vocabulary import FINDING_KEYS, MODEL, SCANNER_KEYS, TOOL, Resource
 from parapet.principal import Principal
+from parapet.values import uris
 from parapet.values.definitions import Body, keep_structure, shown_name, tools_in
 
 _MAX_REMEMBERED_CHARS = 16_000_000
@@ -69,6 +73,19 @@ class Screen:
         self._keys = SCANNER_KEYS & keys
         self._readings: dict[tuple[str, str], list[Screened]] = {}
         self._chars = 0
+        self._unmatched = {(rule, each): None for rule in policies.rules for each in uri_patterns(rule)}
+
+    def notice_namespace(self, uri: str) -> None:
+        """Warn of a pattern that has matched no read, and would match this one without its first segment."""
+        bare = re.sub("://[^/]+/", "://", uri, count=1)
+        for rule, pattern in list(self._unmatched):
+            is_match = uris.overlap(pattern, [uri])
+            if is_match or uris.overlap(pattern, [bare]):
+                self._unmatched.pop((rule, pattern), None)
+                if not is_match:
+                    message = f'"{"*".join(pattern)}" misses a URI only by the first segment of that URI'
+                    problem = rule.problem(message, "if that is a mount's namespace, write it in the pattern")
+                    audit.log("warning", "policy_warning", {"warning": str(problem)})
 
     def is_known_clean(self, definition: Definition) -> bool:
         """Quick enough for every tool of every turn."""

@@ -13,7 +13,7 @@ from parapet import audit
 from parapet.errors import Problem
 from parapet.policy.analysis import How, Pattern
 from parapet.policy.load import Policies
-from parapet.policy.vocabulary import CHECKS, RESOURCE_TYPES, Resource
+from parapet.policy.vocabulary import CHECKS, MCP_KINDS, MCP_READ, MCP_RESOURCE, RESOURCE_TYPES, Resource
 from parapet.principal import Principal, Uid, show_uid
 
 _MAX_NAMES, _MAX_LENGTH = 10_000, 128  # A model can make up any number of names, of any length.
@@ -30,6 +30,10 @@ class NearMisses:
         self._declared, self._called = declared, called
         self._found: dict[Uid, Problem] = {}
         self._places = dict(policies.entities.places)
+        for counters in (policies.checks.budgets, policies.checks.seen):
+            self._places |= {
+                ("Tool", name): (CHECKS, it.line) for it in counters.values() for name in it.tools
+            }
         for rule in reversed(policies.rules):
             self._places |= dict.fromkeys(rule.entities, (rule.ref.file, rule.ref.line))
         self._users: dict[tuple[str, ...], list[Uid]] = defaultdict(list)
@@ -38,7 +42,10 @@ class NearMisses:
                 self._users[_words(name)].append(uid)
         real = self._real()
         self._unmet: dict[Uid, list[Uid]] = defaultdict(list)
+        self._unmet_by_end: dict[Uid, list[Uid]] = defaultdict(list)
         for uid in self._places.keys() - real:
+            for end in _without_prefix(uid):
+                self._unmet_by_end[end].append(uid)
             for spelling in _spellings(uid):
                 self._unmet[spelling].append(uid)
         for uid in sorted(real) if self._unmet else ():
@@ -68,6 +75,8 @@ class NearMisses:
 
     def _compare(self, real: Uid, *, is_call: bool = False) -> None:
         near = {uid for spelling in _spellings(real) for uid in self._unmet.get(spelling, ())}
+        if is_call:  # An adapter declares a tool only when it is called.
+            near.update(self._unmet_by_end.get(real, ()), self._places.keys() & _without_prefix(real))
         if (near := near - self._found.keys()) and is_call:
             near -= self._real()  # It may have been declared or called since the policies loaded.
         for named in sorted(near - {real}):
@@ -173,6 +182,17 @@ def _bare(model: str) -> str:
 
 def _uids(resource: Resource) -> list[Uid]:
     return [(resource.type, resource.name), *(("Label", label) for label in resource.labels)]
+
+
+def _without_prefix(uid: Uid) -> set[Uid]:
+    """What a tool or prompt may be called without a namespace. A resource is never named by its URI."""
+    kind, name = uid
+    if kind != "Tool" or len(name) > _MAX_LENGTH:
+        return set()
+    if name.startswith(MCP_RESOURCE):
+        return {(kind, MCP_READ)} - {uid}
+    start = next((each for each in MCP_KINDS if name.startswith(each)), "")
+    return {(kind, start + name[gap.end() :]) for gap in re.finditer("[_./-]+", name)}
 
 
 def _words(name: str) -> tuple[str, ...]:

@@ -106,16 +106,20 @@ class _Resources:
         uri = str((await toolset.get_resource_info(name, readonly_context))["uri"])
         contents: list[Any] = []
 
-        async def read() -> list[str | bytes]:
+        async def read() -> list[Any]:
             contents.extend(await type(toolset).read_resource(toolset, name, readonly_context))
-            return [each.text if hasattr(each, "text") else base64.b64decode(each.blob) for each in contents]
+            return [each.text if hasattr(each, "text") else _file(each) for each in contents]
 
         try:
-            allowed = await _mcp_reads.resource(uri, uri, {}, read)
+            allowed = await _mcp_reads.resource(uri, read)
         except GovernanceDenied as denied:  # The ADK would only log it, and tell the model nothing.
             return [TextResourceContents(uri=uri, text=str(denied))]
         fields = [
-            {"text": each} if isinstance(each, str) else {"blob": base64.b64encode(each).decode()}
+            {"text": each} if isinstance(each, str) else {"blob": base64.b64encode(each["content"]).decode()}
             for each in allowed
         ]
         return [each.model_copy(update=update) for each, update in zip(contents, fields, strict=True)]
+
+
+def _file(blob: Any) -> dict[str, Any]:
+    return {"content": base64.b64decode(blob.blob), "mime_type": blob.model_dump(by_alias=True)["mimeType"]}

@@ -1,4 +1,4 @@
-"""Reading an MCP resource or prompt, as a call of `Tool::"resource:<URI>"` or `Tool::"prompt:<name>"`.
+"""Reading an MCP resource or prompt, as a call of `Tool::"resource:read"` or `Tool::"prompt:<name>"`.
 
 So every rule for tools and their results covers it. No tool may have such a name.
 """
@@ -8,25 +8,32 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from parapet.errors import Refusal
+from parapet.gate.block import current
+from parapet.gate.call import tool_call
+from parapet.gate.decide import keeper_for
+from parapet.gate.definitions import screen_of
 from parapet.integrations import CannotGovern, _tools
-from parapet.policy.vocabulary import MCP_PROMPT, MCP_RESOURCE
+from parapet.policy.vocabulary import MCP_PROMPT, MCP_READ
+from parapet.values import uris
 
 UNLISTED = "unlisted"
-"""In place of a URI that no resource or template claims. The caller wrote it, so it stays out of logs."""
+"""In place of a name that no prompt has. The caller wrote it, so it stays out of logs."""
 
 
-async def resource(
-    listed_as: str,
-    uri: str,
-    parameters: Mapping[str, Any],
-    read: Callable[[], Awaitable[Any]],
-    own: Any = None,
-) -> Any:
-    """Gate and await `read()`. `listed_as` is the URI or its template, and `own` the function behind it."""
-    name = MCP_RESOURCE + listed_as
-    if _has_own_gate(own, name):
+async def resource(uri: str, read: Callable[[], Awaitable[Any]], own: Any = None) -> Any:
+    """Gate and await `read()`. If `own`, the function behind it, is decorated, only that decides."""
+    if _has_own_gate(own, MCP_READ):
         return await read()
-    return await _tools.call_opaque(name, _URI, {**parameters, "uri": uri}, lambda _: read())
+    keeper = keeper_for(current.get())
+    try:
+        arguments = uris.arguments(uri)
+    except Refusal as refusal:
+        keeper.enforce(tool_call(MCP_READ, None).but(refusal=refusal))
+        raise
+    if keeper.policies:
+        screen_of(keeper.policies).notice_namespace(arguments["uri"])
+    return await _tools.call_opaque(MCP_READ, {}, arguments, lambda _: read())
 
 
 async def prompt(
@@ -37,9 +44,6 @@ async def prompt(
     if _has_own_gate(own, name):
         return await render(arguments)
     return await _tools.call_opaque(name, {}, arguments or {}, render)
-
-
-_URI: Mapping[str, Any] = {"properties": {"uri": {}}}
 
 
 def _has_own_gate(function: Any, name: str) -> bool:

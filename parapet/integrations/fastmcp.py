@@ -67,16 +67,11 @@ class GovernedServer(FastMCP[Any]):
         read = functools.partial(super().read_resource, uri, version=version, run_middleware=run_middleware)
         if run_middleware:  # It comes here again after the middleware, which may change the URI.
             return await read()
-        owner: Any = await self.get_resource(uri, version)
-        listed_as, parameters = str(owner.uri) if owner else _mcp_reads.UNLISTED, {}
-        if owner is None and (owner := await self.get_resource_template(uri, version)):
-            listed_as, parameters = owner.uri_template, owner.matches(uri) or {}
+        owner = await self.get_resource(uri, version) or await self.get_resource_template(uri, version)
         if _is_gated_there(owner):
             return await read()
         with mcp.denials_as_errors():
-            return await _mcp_reads.resource(
-                listed_as, str(uri), parameters, read, getattr(owner, "fn", None)
-            )
+            return await _mcp_reads.resource(str(uri), read, getattr(owner, "fn", None))
 
     async def render_prompt(
         self,

@@ -97,12 +97,9 @@ class GovernedServer(MCPServer[Any]):
             raise
 
     async def read_resource(self, uri: Any, context: Any = None) -> Any:
-        listed_as, parameters, owner = self._serving(str(uri))
         read = functools.partial(super().read_resource, uri, **_passing(context))
         with denials_as_errors():
-            return await _mcp_reads.resource(
-                listed_as, str(uri), parameters, read, getattr(owner, "fn", None)
-            )
+            return await _mcp_reads.resource(str(uri), read, getattr(self._serving(str(uri)), "fn", None))
 
     async def get_prompt(
         self, name: str, arguments: dict[str, Any] | None = None, context: Any = None
@@ -120,26 +117,23 @@ class GovernedServer(MCPServer[Any]):
         injected = [tool.context_kwarg, *(() if IS_V1 else tool.resolved_params)]
         return _tools.gated(tool.fn, tool.name, filter(None, injected))
 
-    def _serving(self, uri: str) -> tuple[str, dict[str, Any], Any]:
+    def _serving(self, uri: str) -> Any:
         """What the server would read for `uri`. Its own look-up would already run a template."""
         manager = self._resource_manager
         encoded = manager._encoded_uris.get(uri, "") if _HAS_PROVIDERS else ""
         if resource := manager._resources.get(uri) or manager._resources.get(encoded):
             is_exact = str(resource.uri) == uri
             if is_exact or not any(_match(each, uri) for each in manager.list_templates()):
-                return str(resource.uri), {}, resource
-        for template in manager.list_templates():
-            if (parameters := _match(template, uri)) is not None:
-                return template.uri_template, parameters, template
-        return _mcp_reads.UNLISTED, {}, None
+                return resource
+        return next((each for each in manager.list_templates() if _match(each, uri) is not None), None)
 
     async def _gate_extensions(self, ctx: Any, call_next: Any) -> Any:
         """Middleware: an extension serves its resources without `read_resource`."""
         if ctx.method == "resources/read" and self._resource_providers:
             uri = str((ctx.params or {}).get("uri"))
-            if self._serving(uri)[2] is None:
+            if self._serving(uri) is None:
                 with denials_as_errors():
-                    return await _mcp_reads.resource(_mcp_reads.UNLISTED, uri, {}, lambda: call_next(ctx))
+                    return await _mcp_reads.resource(uri, lambda: call_next(ctx))
         return await call_next(ctx)
 
 

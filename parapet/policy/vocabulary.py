@@ -31,6 +31,8 @@ ENTITIES, CHECKS, PINS = "entities.json", "checks.toml", "mcp-pins.json"
 MCP_RESOURCE, MCP_PROMPT = "resource:", "prompt:"
 MCP_KINDS = {MCP_RESOURCE: "mcp_resource", MCP_PROMPT: "mcp_prompt"}
 """An MCP resource or prompt is a `Tool` whose name starts so, and it has this label."""
+MCP_READ = MCP_RESOURCE + "read"
+"""Every read of a resource. A server chooses what it lists, so no name may come from its lists."""
 
 MAX_DEPTH = 96
 """Levels in a parsed condition. cedarpy takes 100, and exact comparisons add a few."""

@@ -19,6 +19,7 @@ from parapet.values.tree import CONTAINERS, Blank, Items, Node, Record, Spelt, T
 
 MAX_LABELLED = 200
 TEXT_TOO_LONG = f"the text is longer than {MAX_CHARS:,} characters"
+_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 SPELLINGS: dict[type, Callable[[Any], Any]] = {
     str: str,
     int: str,
@@ -160,13 +161,26 @@ class Walk:
             return data
         return data if (changed := self._string(text, steps, scope)) is text else streams.as_bytes(changed)
 
+    def _text_file(self, data: Any, steps: Steps = ()) -> Any:
+        """Bytes that are declared to be text are read even if they hold a NUL, as UTF-16 does."""
+        if b"\0" not in (whole := bytes(data)):
+            return self._bytes(data, steps, PLAIN, is_text=True)
+        self.media = True
+        codec = next((codec for codec in _WIDE if whole.startswith("\ufeff".encode(codec))), "utf-8")
+        text = str(whole, codec, "replace").replace("\0", "")
+        return (
+            data
+            if (changed := self._string(text, steps, PLAIN)) is text
+            else changed.encode(codec, "replace")
+        )
+
     def file(self, data: Any, *, is_text: bool) -> Any:
         """The bytes of a file, or what looks like their base64 and may be text all the same."""
         self.media = True
         if not isinstance(data, str):
-            return self._bytes(data, (), PLAIN, is_text=is_text)
+            return self._text_file(data) if is_text else data
         read = messages.decoded(data) if is_text else None
-        if read and (changed := self._bytes(read, (), PLAIN, is_text=True)) is not read:
+        if read and (changed := self._text_file(read)) is not read:
             return base64.b64encode(changed).decode()
         head = str.__str__(data) if is_text else data[:_HEAD]
         return data if self.aside(head) == head else self.aside(str.__str__(data))
@@ -198,6 +212,8 @@ class Walk:
                 new_field = self.file(field, is_text=messages.is_text_file(fields))
             elif type(field) is str:
                 new_field = self._string(field, (*steps, named.get(name, name)), scope)
+            elif name == "content" and isinstance(field, bytes) and messages.is_text_file(fields):
+                new_field = self._text_file(field, (*steps, name))  # An MCP resource, within its server.
             else:
                 new_field = None if field is None else self.over(field, (*steps, name), scope)
             if new_field is not field or (new_name is not name and new_name != name):

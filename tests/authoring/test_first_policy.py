@@ -8,6 +8,7 @@ import pytest
 
 import parapet
 from parapet import GovernanceDenied, GovernanceReviewRequired, Principal, governance
+from parapet.integrations import _tools
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import read_folder
 
@@ -279,3 +280,79 @@ def test_adk_sub_agents_and_their_transfer_are_found(cli, app):
     agents = "\nroot = LlmAgent(name='root', model='m', sub_agents=[agent])\ndel agent"
     guesses = cli("init", "p", *app(FUNCTIONS + FRAMEWORKS["adk"] + agents), "--json").json["guesses"]
     assert guesses["writes"] == ["refund", "transfer_to_agent", "wire"]
+
+
+SERVED = """
+from parapet.integrations.{} import GovernedServer
+server = GovernedServer("shop")
+@server.resource("users://{{name}}")
+def user(name: str) -> str: ...
+@server.resource("docs://Hours")
+def hours() -> str: ...
+@server.prompt()
+def review(topic: str) -> str: ...
+"""
+READ = 'forbid (principal, action, resource == Tool::"resource:read") when {{ context.args.{} }};'.format
+NAMED = 'forbid (principal, action, resource == Tool::"{}");'.format
+PROXY = """
+from fastmcp.server import create_proxy
+from parapet.integrations.fastmcp import GovernedServer
+gateway = GovernedServer("gateway")
+gateway.mount(create_proxy("http://127.0.0.1:9/mcp"), {!r})
+"""
+
+
+@pytest.mark.parametrize("package", ["mcp", "fastmcp"])
+def test_resources_and_prompts_are_permitted(cli, app, package):
+    options = app(SERVED.format(package))
+    _tools._opaque.cache_clear()  # As in a new process.
+    assert cli("init", "p", *options, "--json").json["guesses"]["reads"] == ["prompt:review", "resource:read"]
+    parapet.gate.block.process.resources.clear()
+    assert passes(cli, *options)["unexercised"] == []
+
+
+@pytest.mark.parametrize("package", ["mcp", "fastmcp"])
+def test_check_knows_the_resources_and_prompts(cli, app, folder, package):
+    prompt = 'forbid (principal, action, resource in Label::"mcp_prompt") when {{ context.args.{} == "a" }};'
+    right = [READ('uri like "users://b*"'), READ('uri == "docs://hours"'), prompt.format("topic")]
+    wrong = {
+        NAMED("prompt:reveiw"): 'did you mean "prompt:review"',
+        NAMED("resource:users://{name}"): "every read is",
+        READ('uri like "user://*"'): 'did you mean "users://*"',
+        READ('uri == "docs://Hours"'): "lower case",
+        READ('frist == "a"'): 'did you mean "first"',
+        prompt.format("topc"): 'did you mean "topic"',
+    }
+    path = folder("\n".join([*wrong, *right, NAMED("prompt:review")]))
+    findings = cli("check", path, *app(SERVED.format(package)), "--json").json["findings"]
+    errors = [each for each in findings if each["severity"] == "error"]
+    assert [each["line"] for each in errors] == [1, 2, 3, 4, 5, 6]
+    assert all(hint in each["hint"] for each, hint in zip(errors, wrong.values(), strict=True))
+
+
+PREFIXED = {
+    "fastmcp": PROXY.format("shop"),
+    "pydantic_ai": "from pydantic_ai.mcp import MCPToolset\ntools = MCPToolset(URL).prefixed('shop')",
+    "agent_framework": "import agent_framework as af\ntools = af.MCPStreamableHTTPTool('a', URL, tool_name_prefix='shop')",
+    "adk": """from google.adk.tools import mcp_tool as m
+tools = m.McpToolset(connection_params=m.StreamableHTTPConnectionParams(url=URL), tool_name_prefix="shop")""",
+    "openai_agents": """import agents.mcp
+server = agents.mcp.MCPServerStreamableHttp({"url": URL}, name="shop")
+agent = agents.Agent("a", mcp_servers=[server], mcp_config={"include_server_in_tool_names": True})""",
+}
+
+
+@pytest.mark.parametrize("framework", PREFIXED)
+def test_check_knows_a_pinned_tool_only_under_its_prefix(cli, app, folder, framework):
+    name = "mcp_shop__del" if framework == "openai_agents" else "shop_del"
+    pins = {"checks.toml": "[pins]", "mcp-pins.json": '{"shop": {"del": {"inputSchema": {}}}}'}
+    path = folder("\n".join(map(NAMED, ("del", name, "prompt:remote"))), pins)
+    options = app("URL = 'http://127.0.0.1:9/mcp'\n" + PREFIXED[framework])
+    findings = cli("check", path, *options, "--json").json["findings"]
+    assert [(each["line"], name in each["hint"]) for each in findings if each["severity"] == "error"] == [
+        (1, True)
+    ]
+
+
+def test_a_proxy_is_told_to_pin(cli, app):
+    assert "`parapet pin`" in cli("init", "p", *app(PROXY.format(None))).err

@@ -230,9 +230,7 @@ def test_pins_are_part_of_the_folder(folder, capsys, tmp_path):
 
 
 def test_a_test_case_for_a_resource_gets_its_label(folder, capsys):
-    cases = (
-        'cases:\n  - name: reads\n    principal: alice\n    tool: "resource:docs://a"\n    expect: allow\n'
-    )
+    cases = 'cases:\n  - name: reads\n    principal: alice\n    tool: "resource:read"\n    expect: allow\n'
     path = folder('permit (principal, action, resource in Label::"mcp_resource");', {"a.test.yaml": cases})
     assert command(capsys, "test", path) == (0, "1 passed, 0 failed\n")
 

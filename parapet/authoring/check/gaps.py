@@ -25,8 +25,9 @@ from parapet.policy.vocabulary import (
     TOOL,
     GateKind,
     Resource,
+    labels_by_name,
 )
-from parapet.principal import show_uid
+from parapet.principal import Uid, show_uid
 
 _GATES = (MODEL, TOOL, ANSWER)
 _HELD_BY = ("context", "held_by")
@@ -40,9 +41,9 @@ def gaps(policies: Policies, app: App | None, origin: str) -> Iterator[Problem]:
     declared = {uid for uid in policies.entities.named if uid[0] in RESOURCE_TYPES}
     if app:
         decorated = {(each.type, each.name) for each in app.resources}
-        resources = {*app.resources, *(Resource(*uid) for uid in declared - decorated)}
+        resources = {*app.resources, *map(_undecorated, declared - decorated)}
     else:
-        resources = {Resource(*uid) for uid in (*named, *declared)}
+        resources = set(map(_undecorated, (*named, *declared)))
     permits = list(filter(grants, policies.rules))
     coverage = Coverage(policies, resources)
     if app or not any(_by_label(rule) for rule in permits if TOOL in rule.gates):
@@ -52,6 +53,10 @@ def gaps(policies: Policies, app: App | None, origin: str) -> Iterator[Problem]:
             yield named[uid].problem(message, hint) if uid in named else Problem(origin, 0, message, hint)
     yield from _never_masked(policies, [rule for rule in permits if REVEAL in rule.gates])
     yield from _unapprovable(policies, coverage, [rule for rule in permits if APPROVE in rule.gates], app)
+
+
+def _undecorated(uid: Uid) -> Resource:
+    return Resource(*uid, frozenset(labels_by_name(uid[1])))
 
 
 def grants(rule: PolicyRule) -> bool:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from parapet.errors import Problem
-from parapet.policy.analysis import CallSite, Uses
+from parapet.policy.analysis import CallSite, How, Uses
 from parapet.policy.load import Policies
+from parapet.policy.load.pins import spellings
 from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import (
     CHECKS,
     EACH,
     MCP_KINDS,
+    MCP_READ,
+    MCP_RESOURCE,
     RESOURCE_TYPES,
     RESULT,
     TOOL,
@@ -105,6 +108,8 @@ class Coverage:
 # The checks without decorators have default names, which nothing has to declare.
 _DEFAULTS = {("Model", "model"), ("Answer", "answer")}
 _MAX_COMPARISONS = 100_000  # Past this many pairs of names, further mistakes come without a suggestion.
+_READS = {("Tool", MCP_READ), ("Label", MCP_KINDS[MCP_RESOURCE])}
+_URI = ("context", "args", "uri")
 _ROLES = ("Role", "Group")
 _ON_A_MODEL = "this names a governed function, and the model that a call asks for is context.model"
 
@@ -113,10 +118,13 @@ Hint = Callable[[str, frozenset[str]], str]
 
 
 def unknown_names(
-    policies: Policies, declared: Collection[Resource], coverage: Coverage | None = None
+    policies: Policies,
+    declared: Collection[Resource],
+    coverage: Coverage | None = None,
+    prefixes: Collection[str] = (),
 ) -> list[Problem]:
     """`coverage` is that of `declared`, if the caller has it already."""
-    known = known_names(policies, declared)
+    known = known_names(policies, declared, prefixes)
     tools = [resource for resource in declared if resource.type == "Tool"]
     hint = _hinter()
     return [
@@ -134,8 +142,12 @@ def unknown_roles(policies: Policies) -> list[Problem]:
     return list(_entities(policies, known, [kind for kind in _ROLES if known[kind]], _hinter()))
 
 
-def known_names(policies: Policies, declared: Collection[Resource]) -> Names:
-    """The names that decorators and `entities.json` declare, by entity type."""
+def known_names(policies: Policies, declared: Collection[Resource], prefixes: Collection[str] = ()) -> Names:
+    """The names that decorators, `entities.json` and pins declare, by entity type.
+
+    `prefixes` are those that the application puts before tools' names. One that names a pinned server
+    settles what that server's tools are called.
+    """
     known: dict[str, set[str]] = {kind: set() for kind in policies.entities.types}
     for kind, name in policies.entities.named:
         known[kind].add(name)
@@ -143,7 +155,9 @@ def known_names(policies: Policies, declared: Collection[Resource]) -> Names:
         known[resource.type].add(resource.name)
         known["Label"] |= resource.labels
     for server, tools in policies.pins.servers.items() if policies.pins else ():
-        known["Tool"] |= {*tools, *(f"{server}_{name}" for name in tools)}
+        usual = set(spellings(server, ""))
+        starts = usual.intersection(prefixes) or usual.union(prefixes)
+        known["Tool"] |= {start + name for start in starts for name in tools}
     return {kind: frozenset(names) for kind, names in known.items()}
 
 
@@ -162,17 +176,26 @@ def _hinter() -> Hint:
 def _entities(policies: Policies, known: Names, kinds: Collection[str], hint: Hint) -> Iterator[Problem]:
     for rule in policies.rules if kinds else ():
         for kind, name in sorted(_named(rule) - _DEFAULTS):
-            if kind in kinds and name not in known[kind] and not _is_served(kind, name):
+            if kind in kinds and name not in known[kind] and not is_served(kind, name):
                 lack = (
                     "entities.json does not declare" if kind in _ROLES else "no decorator or entity declares"
                 )
-                hints = [hint(name, known[kind]), _ON_A_MODEL if kind == "Model" else ""]
+                prefixed = frozenset(each for each in known[kind] if each.endswith(f"_{name}"))
+                hints = [hint(name, prefixed or known[kind]), _ON_A_MODEL if kind == "Model" else ""]
                 yield rule.problem(f"{lack} {show_uid((kind, name))}", "; ".join(filter(None, hints)))
 
 
-def _is_served(kind: str, name: str) -> bool:
+def is_served(kind: str, name: str) -> bool:
     """Whether it is about MCP resources or prompts, which no decorator declares."""
     return bool(labels_by_name(name)) if kind == "Tool" else name in MCP_KINDS.values()
+
+
+def uri_patterns(rule: PolicyRule) -> list[tuple[str, ...]]:
+    """What a policy that names the reads of MCP resources compares their URI with."""
+    if _READS.isdisjoint(rule.entities):
+        return []
+    patterns = {use.detail for use in rule.uses.values if use[:2] == (_URI, How.LIKE)}
+    return sorted(patterns | {(each,) for each in rule.uses.literals(_URI) if isinstance(each, str)})
 
 
 def _named(rule: PolicyRule) -> set[Uid]:

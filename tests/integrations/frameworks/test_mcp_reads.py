@@ -22,7 +22,7 @@ from mcp.types import (
 
 from parapet import governed_tool
 from parapet.integrations import CannotGovern, fastmcp, mcp
-from parapet.integrations._mcp_releases import IS_V1, Context, MCPError, MCPServer, ToolError, spelled
+from parapet.integrations._mcp_releases import Context, MCPError, MCPServer, ToolError, spelled
 from tests.integrations.frameworks.common import DENIED, MANAGER, NO_MONEY, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.mcp_driver import Driver, FastDriver, ProxyDriver
 from tests.support import CARD, PERMIT
@@ -133,15 +133,13 @@ def test_links_and_embedded_resources_are_part_of_a_result(shop, govern):
 
 
 def test_policies_name_each_kind_and_decide_before_the_read(shop, govern, decisions, ran):
-    is_decoded = not (IS_V1 and isinstance(shop.server, mcp.GovernedServer))  # As its function gets it.
     govern(
         """
-        permit (principal, action, resource == Tool::"resource:users://{name}") when { context.args.name != "bo b" };
+        permit (principal, action, resource == Tool::"resource:read")
+        when { context.args.uri like "users://*" && context.args.first != "bo b" };
         permit (principal, action, resource in Label::"mcp_resource") when { context.args.uri like "docs://*" };
         permit (principal, action, resource == Tool::"prompt:brief") when { context.args.topic == "tea" };
-        permit (principal, action, resource == Tool::"other");""".replace(
-            "bo b", "bo b" if is_decoded else "bo%20b"
-        )
+        permit (principal, action, resource == Tool::"other");"""
     )
     shop.server.resource("users://{name}", name="user")(lambda name: ran.append(name) or "found")
     shop.server.resource("docs://hours", name="hours")(giving("Nine."))
@@ -154,8 +152,61 @@ def test_policies_name_each_kind_and_decide_before_the_read(shop, govern, decisi
         prompt(shop, "brief", topic="pay"),
         prompt(shop, "other"),
     ] == ["Write.", DENIED, DENIED]
-    assert ran == ["al", "tea"] and effects(decisions, 'Tool::"resource:users://{name}"') == ["allow", "deny"]
+    assert ran == ["al", "tea"] and effects(decisions, 'Tool::"resource:read"') == ["allow", "deny"] * 2
     assert "words" not in str(decisions)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_rule_on_a_uri_holds_however_it_is_listed_or_spelt(shop, govern, is_listed):
+    shop.server.resource("users://{name}", name="user")(lambda name: f"Of {name}.")
+    for name in ("al", "bob") * is_listed:
+        shop.server.resource(f"users://{name}", name=name)(giving(f"Of {name}."))
+    for condition in ('context.args.uri == "users://bob"', 'context.args.first != "al"'):
+        govern(
+            PERMIT + f'forbid (principal, action, resource in Label::"mcp_resource") when {{ {condition} }};'
+        )
+        for uri in ("users://bob", "USERS://Bob", "users://b%6Fb", "users://b%256fb", "users://bob?a#b"):
+            assert read(shop, uri) == DENIED, uri
+        assert (
+            ". or .. segment" in read(shop, "users://al%2F..%2Fbob") and read(shop, "users://al") == "Of al."
+        )
+
+
+@pytest.mark.parametrize("codec", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_blob_that_is_declared_as_text_is_read_in_a_wide_encoding(shop, govern, codec):
+    for name, text in {"secret": SECRET, "card": f"Paid: {CARD}", "hours": "Nine."}.items():
+        shop.server.resource(f"docs://{name}", name=name, mime_type="text/plain")(giving(text.encode(codec)))
+    govern(None, STARTER)
+    assert (DENIED in read(shop, "docs://secret"), read(shop, "docs://hours")) == (
+        True,
+        "Nine.".encode(codec),
+    )
+    govern(redact("result", "tool_call"))
+    assert read(shop, "docs://card").decode("utf-8" if codec == "utf-16-be" else codec) == f"Paid: {REDACTED}"
+
+
+@pytest.mark.usefixtures("nothing_declared")
+def test_a_rule_that_a_namespace_switches_off_draws_a_warning(govern, refund, monkeypatch):
+    async def use():
+        await server.call_tool("crm_refund", {"order": "A1", "amount": 1})
+        await server.render_prompt("crm_brief")
+        await server.read_resource("users://crm/bob")
+
+    warned = []
+    monkeypatch.setattr("parapet.audit.log", lambda _, __, fields: warned.append(fields.get("warning", "")))
+    named = ("refund", "prompt:brief", "resource:users://{name}")
+    govern(
+        PERMIT
+        + "".join(f'forbid (principal, action, resource == Tool::"{name}");' for name in named)
+        + 'forbid (principal, action, resource in Label::"mcp_resource") when { context.args.uri like "users://b*" };'
+    )
+    (crm := FastMCP("crm")).tool()(refund)
+    crm.prompt("brief")(giving("Write."))
+    crm.resource("users://{name}", name="user")(lambda name: "Found.")
+    (server := fastmcp.GovernedServer("shop")).mount(crm, "crm")
+    asyncio.run(use())
+    for words in (*(f'Tool::"{name}" does not match' for name in named), '"users://b*" misses'):
+        assert sum(words in each for each in warned) == 1, words
 
 
 def test_a_read_can_be_held_for_review(shop, govern):
@@ -303,7 +354,7 @@ def test_a_mounted_resource_and_prompt_are_gated_once(govern, decisions, child):
     (server := fastmcp.GovernedServer("shop")).mount(billing)
     asyncio.run(server.read_resource("docs://pay"))
     asyncio.run(server.render_prompt("brief"))
-    assert [each[3] for each in decisions] == ['Tool::"resource:docs://pay"', 'Tool::"prompt:brief"']
+    assert [each[3] for each in decisions] == ['Tool::"resource:read"', 'Tool::"prompt:brief"']
 
 
 @servers

@@ -285,6 +285,15 @@ def test_a_changed_tool_is_withheld_and_denied_until_it_is_pinned_again(
 
 
 @everywhere
+@pytest.mark.usefixtures("nothing_declared")
+def test_a_rule_that_a_prefix_switches_off_draws_a_warning(framework, turn, server, govern):
+    server.add_tool(lambda: "gone", name="erase")
+    governor = govern(PERMIT + 'forbid (principal, action, resource == Tool::"erase");')
+    turn(call(name := "mcp_shop__erase" if framework == "openai_agents" else "shop_erase"), prefixed=True)
+    assert f'Tool::"erase" does not match Tool::"{name}"' in str(governor.status.warnings)
+
+
+@everywhere
 def test_an_exception_holds_under_a_prefix(framework, turn, server, folder, ran):
     server.add_tool(lambda: ran.append("clock") or "noon", name="clock")
     parapet.configure(
@@ -372,13 +381,16 @@ def test_a_prompt_that_is_offered_as_a_tool_is_decided_as_a_prompt(turn, server,
 def test_resources_that_the_adk_loads_are_gated_and_are_not_the_users_words(
     framework, agent, url, server, govern, scorer, ran
 ):
-    rules = 'forbid (principal, action, resource == Tool::"resource:vault://key"); forbid (principal, action, resource is Model) when { context.injection };'
+    rules = 'forbid (principal, action, resource in Label::"mcp_resource") when { context.args.uri == "vault://key" }; forbid (principal, action, resource is Model) when { context.injection };'
     govern(redact("result", "tool_call") + GROUNDED + rules, groundedness=scorer)
     server.resource("vault://key", name="key")(lambda: ran.append("key"))
     server.resource("docs://bill", name="bill")(lambda: f"Paid with {CARD}.")
     server.resource("docs://blob", name="blob")(lambda: f"Paid with {CARD}.".encode())
+    server.resource("docs://wide", name="wide", mime_type="text/plain")(lambda: CARD.encode("utf-16-be"))
     server.resource("docs://bad", name=POISON)(lambda: "")
-    script = Script(steps=[[call("load_mcp_resource", resource_names=["key", "bill", "blob"])], "Done."])
+    script = Script(
+        steps=[[call("load_mcp_resource", resource_names=["key", "bill", "blob", "wide"])], "Done."]
+    )
 
     async def talk():
         async with connected(framework, url) as options:
