@@ -130,7 +130,8 @@ def _servers(args: argparse.Namespace, pinned: Servers) -> tuple[dict[str, Any],
     is_url = not rest and first.lower().startswith(("http://", "https://"))
     if args.header and not is_url:
         raise ParapetError('--header is for a URL: in a file, give the server "headers"')
-    if not is_url and not rest and first.lower().endswith(".json"):
+    is_quoted_command = " " in first and not os.path.exists(first)
+    if not (is_url or rest or is_quoted_command) and first.lower().endswith(".json"):
         servers = _configured(Path(first))
         if not args.name:
             enabled = {name: entry for name, entry in servers.items() if not entry.get("disabled")}

@@ -132,7 +132,8 @@ def test_a_check_needs_the_table_and_passes_over_what_it_excepts(folder, shop, c
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [("no-such-server", '"no-such-server"'), ("python server.py hush", "without quotes")]
+    ("words", "cause"),
+    [("no-such-server", '"no-such-server"'), ("python server.py hush.json", "without quotes")],
 )
 def test_a_command_that_is_missing_is_named(folder, capsys, words, cause):
     code, said = command(capsys, "pin", folder(PERMIT), "--name", "local", words)
