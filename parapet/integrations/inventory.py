@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import sys
 from collections.abc import Collection, Iterator
@@ -42,6 +43,8 @@ _PREFIXES = {
     ("google.adk", "McpToolset"): "tool_name_prefix",
     ("pydantic_ai", "PrefixedToolset"): "prefix",
 }
+_SHARED = (type, type(functools.cache(len)))
+"""A library's classes and caches hold what belongs to all its users."""
 _KINDS = (*_TOOLS, _ADK_AGENT, _OPENAI_AGENT, *_READS, *_PROMPTS, *_REMOTES, *_PREFIXES)
 
 
@@ -103,7 +106,7 @@ def _held_by(modules: Collection[str]) -> list[Any]:
     found = []
     while waiting:
         cls = type(held := waiting.pop())
-        if id(held) in seen or (issubclass(cls, type) and str(held.__module__) not in modules):
+        if id(held) in seen or (issubclass(cls, _SHARED) and str(held.__module__) not in modules):
             continue
         seen.add(id(held))
         if id(cls) not in kinds:
