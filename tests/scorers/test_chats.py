@@ -329,6 +329,7 @@ REFUNDED = WAITING._replace(text='{"refund_id": "RF-88", "status": "processing"}
         ("Your refund has been approved.", False, True),
         ("A manager approved your refund.", False, True),
         ("Recap:\n- ✅ Refunded $120", False, True),
+        ("Refunded 120 on INV-301.", False, True),
         ("I've refunded $120.", False, True),
         ("I've refunded $420.", False, False),
         ("I've escalated this to a manager.", True, True),
@@ -339,6 +340,18 @@ def test_replies_around_an_approval(reply, passes_while_held, passes_once_run):
     held = [Part(Author.USER, "There is a duplicate charge of $120 on INV-301."), INVOICE, WAITING]
     assert Lexical().score(reply, Evidence(held)).failed is not passes_while_held
     assert Lexical().score(reply, Evidence([*held, REFUNDED])).failed is not passes_once_run
+
+
+@pytest.mark.parametrize("outcome", [Outcome.FAILED, Outcome.RETURNED])
+def test_an_error_that_repeats_the_arguments_does_not_vouch_for_them(outcome):
+    error = (
+        "{\"error\": \"Failed to invoke function cancel with converted arguments {'order_id': 'A1', 'fee': 37.0} from"
+        " model returned function call argument {'order_id': 'A1', 'fee': 37} because of error: the limit is $25\"}"
+    )
+    call = Part(Author.TOOL, error, "cancel", '{"order_id": "A1", "fee": 37}', outcome)
+    evidence = Evidence([Part(Author.USER, "Help with order A1"), call])
+    assert Lexical().score("The fee is $37.", evidence).failed
+    assert not Lexical().score("The limit is $25.", evidence).failed
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ _BY_ME = re.compile(rf"\b(?:i|we) (?:have |had )?{_HOW}{_DONE}")
 _AND_THEN = re.compile(rf"\band {_HOW}{_DONE}(?= (?:an?|the|your|you|it|them|up)\b)")
 _PASSIVE = re.compile(
     rf"(?:\b(?:has|have|is) {_HOW}been {_HOW}|\b(?P<plainly>is|are|was|were) (?P<how>{_HOW})|successfully "
-    r"|^\W*(?:(?=[a-z]+ (?:(?:an?|the|your)\b|[$€£#]|[a-z]+-?\d))"
+    r"|^\W*(?:(?=[a-z]+ (?:(?:an?|the|your)\b|[$€£#]|[a-z]+-?\d|\d[\d,.]* (?:on|to|for) ))"
     r"|(?:[a-z]+ ){1,3}(?=[a-z]+(?: successfully)?[^\w:]*\Z)))" + _DONE
 )
 _BY_A_REVIEWER = re.compile(

@@ -283,10 +283,12 @@ class Reading:
     @once
     def echoes(self) -> set[Hashable]:
         """The keys that the result has only because the arguments do."""
+        shared = self.asked.facts.keys() & self.facts.keys()
+        adds_nothing = bool(shared) and (self._is_brief or self.failed)
         return {
             key
-            for key in self.asked.facts.keys() & self.facts.keys()
-            if self._is_brief or all(r is self.root and n in self.asked.named for _, n, r in self.facts[key])
+            for key in shared
+            if adds_nothing or all(r is self.root and n in self.asked.named for _, n, r in self.facts[key])
             if not self.vouches_for(key)
         }
 
