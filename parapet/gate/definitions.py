@@ -6,6 +6,7 @@ payload, so it is never part of the conversation.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -34,6 +35,7 @@ _MOST_FORMS = 4
 """Of one tool. A framework may word its schema in one way for a model, and in another for a call."""
 _SEVERITY = ("allow", "review", "deny")
 _BY_FINDINGS = ("redact", "mask")
+_REDACTED = "permitted: what a rule for prompts stops was redacted from the definition"
 
 
 class Definition(NamedTuple):
@@ -103,12 +105,26 @@ class Screen:
             raise Refusal(fault)
         if not reading.findings:
             return None
+        state.audit |= reading.findings
+        verdict = self._by_the_rules(definition, reading, state, gatherer)
+        if verdict and verdict.effect != "allow" and not reading.findings.get("injection"):
+            # An address in a docstring must not reach the model, and need not cost the agent its tool.
+            with contextlib.suppress(Refusal):
+                gatherer.alter(state, self._policies, ["redact"], {})
+                keep_structure(definition.name, definition.body, state.payload)
+                redacted = Definition(definition.name, state.payload)
+                if not (self._recall(redacted) or self._read(redacted, state, gatherer)).findings:
+                    return Verdict("allow", _REDACTED)
+        return verdict
+
+    def _by_the_rules(
+        self, definition: Definition, reading: Screened, state: CallState, gatherer: Gatherer
+    ) -> Verdict | None:
         call, policies = state.call, state.policies
         if policies is None or call.principal is None:
-            raise Refusal(
+            return Verdict.failure(
                 "no principal: a scanner flags this definition, and only a caller's rules can pass it"
             )
-        state.audit |= reading.findings
         verdict, without = self._decide(state, policies, call.principal, reading, gatherer)
         if verdict.errors:
             return verdict

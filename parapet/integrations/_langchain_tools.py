@@ -60,13 +60,21 @@ def _is_remote(tool: Any) -> bool:
 _schemas: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def _schema_of(tool: Any) -> dict[str, Any]:
+def _schema_of(tool: Any) -> Any:
     """Without the parameters that LangChain fills in. It is slow to make, so it is kept."""
     if isinstance(given := tool.args_schema, dict):
         return given
-    if (model := given or type(tool)) not in _schemas:
-        _schemas[model] = convert_to_openai_tool(tool)["function"]["parameters"]
+    kind = type(tool)
+    hooks = (kind.get_input_schema, getattr(kind.tool_call_schema, "fget", None))
+    if not all(getattr(hook, "__module__", "").startswith("langchain_core.") for hook in hooks):
+        return _written_out(tool)  # Each tool of this class may have its own.
+    if (model := given or kind) not in _schemas:
+        _schemas[model] = _written_out(tool)
     return _schemas[model]
+
+
+def _written_out(tool: Any) -> Any:
+    return convert_to_openai_tool(tool)["function"]["parameters"]
 
 
 def _rewritten(tool: Any, body: Any) -> Any:

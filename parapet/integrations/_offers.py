@@ -12,6 +12,7 @@ from parapet.errors import Refusal, pass_on
 from parapet.gate import workers
 from parapet.gate.block import Block, current
 from parapet.gate.call import Call, CallState
+from parapet.gate.conversation import Entries
 from parapet.gate.decide import NO_GOVERNOR, keeper_for
 from parapet.gate.definitions import Definition, screen_of
 from parapet.gate.prompts import cause_of
@@ -26,10 +27,10 @@ T = TypeVar("T")
 RESERVED = f"a tool's name may not start with {' or '.join(map(json.dumps, MCP_KINDS))}"
 WITHHELD = "the tool is withheld, because the rules for prompts stop its definition"
 _MODEL = Resource("Model", "model")
-_MOST_SERVER_TEXTS = 256
-_server_texts: dict[str, None] = {}
-_shown_to: weakref.WeakKeyDictionary[Block, dict[str, str]] = weakref.WeakKeyDictionary()
-"""In each block, the model for which a doubtful tool was last judged. Its calls are judged for the same."""
+_shown_to: weakref.WeakKeyDictionary[Block, dict[str, set[str]]] = weakref.WeakKeyDictionary()
+"""In each block, the models for which a doubtful tool was judged. It may be called if one may see it."""
+_server_lines: weakref.WeakKeyDictionary[Entries, set[str]] = weakref.WeakKeyDictionary()
+"""What servers wrote, in each conversation. Nested blocks share their entries."""
 
 
 def tool(
@@ -99,7 +100,8 @@ async def offered(
     if not unsure:
         return list(items)
     if block and model:
-        _shown_to.setdefault(block, {}).update((definitions[at].name, model) for at in unsure)
+        for at in unsure:
+            _shown_to.setdefault(block, {}).setdefault(definitions[at].name, set()).add(model)
     asking = _asking(block, model)
     bodies: dict[int, Body | None] = {}
     decided: list[tuple[CallState, Verdict]] = []
@@ -168,17 +170,23 @@ async def fault_of(definition: Definition, *, blocking: bool = False) -> str | N
     keeper = keeper_for(block := current.get())
     if (policies := keeper.policies) is None:  # The call's own gate says so.
         return definition.fault
+
+    def passes_for(model: str | None) -> bool:
+        state = CallState(_asking(block, model).but(payload=definition.body), policies)
+        verdict = screen_of(policies).judge(definition, state, keeper.gatherer)
+        return verdict is None or verdict.effect == "allow"
+
+    def judge() -> str | None:
+        models = [*_shown_to.get(block, {}).get(definition.name, ())] if block else []
+        return None if (any(map(passes_for, models)) if models else passes_for(None)) else WITHHELD
+
     try:
-        if (screen := screen_of(policies)).is_known_clean(definition):
+        if screen_of(policies).is_known_clean(definition):
             return None
-        asking = _asking(block, _shown_to.get(block, {}).get(definition.name) if block else None)
-        state = CallState(asking.but(payload=definition.body), policies)
-        judge = functools.partial(screen.judge, definition, state, keeper.gatherer)
-        verdict = judge() if blocking else await workers.gates.run_async(judge)
+        return judge() if blocking else await workers.gates.run_async(judge)
     except Exception as error:  # noqa: BLE001 - failing closed is the point
         pass_on(error)
         return cause_of(error)
-    return WITHHELD if verdict and verdict.effect != "allow" else None
 
 
 def _asking(block: Block | None, model: str | None) -> Call:
@@ -194,16 +202,14 @@ def has_pins() -> bool:
 
 
 def note_server_text(text: str) -> None:
-    for form in filter(None, (text, text.strip())):
-        _server_texts.pop(form, None)
-        _server_texts[form] = None
-    for oldest in list(_server_texts)[:-_MOST_SERVER_TEXTS]:
-        _server_texts.pop(oldest, None)
+    if block := current.get():
+        lines = _server_lines.setdefault(block.conversation.entries, set())
+        lines.update(filter(None, map(str.strip, text.split("\n"))))
 
 
 def own_words(instructions: str) -> str:
-    """`instructions` without the lines that a server wrote."""
-    for text in sorted(_server_texts.copy(), key=len, reverse=True):
-        if text in instructions:
-            instructions = f"\n{instructions}\n".replace(f"\n{text}\n", "\n")[1:-1]
-    return instructions
+    """`instructions` without the lines that a server of this conversation wrote."""
+    block = current.get()
+    if not (lines := block and _server_lines.get(block.conversation.entries)):
+        return instructions
+    return "\n".join(line for line in instructions.split("\n") if line.strip() not in lines)

@@ -33,8 +33,14 @@ def noted(tool: Any, function_of: Callable[[Any], Any] | None) -> Any:
 
 def note_instructions(toolset: Any) -> None:
     """For each toolset of an agent: the framework may add an MCP server's instructions to the agent's."""
-    if _is_server(toolset) and (text := getattr(toolset, "instructions", None)):
-        _offers.note_server_text(text)
+    if _is_server(toolset):
+        _offers.note_server_text(f"toolset:{toolset.id}\n{getattr(toolset, 'instructions', None) or ''}")
+
+
+def own_words(part: Any, text: str) -> str:
+    """Of a part of the instructions. A history keeps what a server said earlier, under that server's id."""
+    source = getattr(getattr(part, "id", None), "source", None)
+    return "" if source and not _offers.own_words(str(source)) else _offers.own_words(text)
 
 
 def definition(tool: ToolDefinition) -> Definition:

@@ -291,7 +291,7 @@ class _PydanticPrompt(Prompt):
                 if author is Author.USER and _has_file(getattr(part, "content", None)):
                     yield unread_file()
                 for text in _texts(getattr(part, "content", None)):
-                    text = _offers.own_words(text) if author is Author.INSTRUCTIONS else text
+                    text = _pydantic_offers.own_words(part, text) if author is Author.INSTRUCTIONS else text
                     yield Part(
                         Author.MODEL if any(tag in text for tag in _QUOTES_THE_MODEL) else author, text
                     )

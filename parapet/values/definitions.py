@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -29,12 +30,13 @@ _WAY_TO_TOOLS = (
     *("tools", "functions", "function", "custom", "extra_body"),
     *("config", "function_declarations", "toolConfig", "toolSpec"),  # Gemini's, and Converse's.
 )
-_LONGEST_NAME = 200
+_IDENTIFIER = re.compile(r"resource:([\w+.-]{1,32}://)?|(prompt:)?[\w.-]{0,128}")
 
 
 def shown_name(name: object) -> str:
-    """A name for a log. Its server chose it, at any length."""
-    return str(name)[:_LONGEST_NAME]
+    """A name for a log. Its server chose it, and a URI may name a person, so only an identifier is kept."""
+    start = found[0] if (found := _IDENTIFIER.match(str(name))) else ""
+    return start if start == name else f"{start}…"
 
 
 # Altering.
@@ -45,7 +47,8 @@ def keep_structure(name: object, before: Any, after: Any) -> None:
     if after is not before and _structure(before) != _structure(after):
         raise Refusal(
             f"a policy would alter a name or an allowed value in the definition of "
-            f"{json.dumps(shown_name(name))}: if that text is harmless, add it to `allow` in checks.toml"
+            f"{json.dumps(shown_name(name), ensure_ascii=False)}: "
+            "if that text is harmless, add it to `allow` in checks.toml"
         )
 
 

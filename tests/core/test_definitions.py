@@ -7,6 +7,7 @@ import random
 import pytest
 
 from parapet import Principal, governance, governed_model, governed_tool
+from parapet.gate.definitions import Definition
 from parapet.integrations import _offers
 from parapet.scanners import Finding
 from tests.support import CARD, PERMIT, denial
@@ -80,6 +81,71 @@ def test_a_definition_is_withheld_only_for_what_it_holds(govern, alice, decision
     )
     assert not alice.held and "notes" not in str(decisions)
     assert (asyncio.run(_offers.refusal(_offers.tool("tool1", POISON, {}))) is None) == passes
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "forbid (principal, action, resource is Model) when { !context.pii.isEmpty() };",
+        '@action("review") forbid (principal, action, resource is Model) when { !context.pii.isEmpty() };',
+        'forbid (principal, action, resource is Model) when { context.model != "a" && !context.pii.isEmpty() };',
+        "forbid (principal, action, resource is Model) when { context.facts.lost && !context.pii.isEmpty() };",
+    ],
+)
+def test_personal_data_that_a_rule_stops_is_redacted_and_costs_no_tool(govern, alice, decisions, rule):
+    govern(NO_INJECTION + rule)
+    text = "Writes to bo@shop.com."
+    assert offered(text, f"{text} {POISON}") == ["Writes to [REDACTED:email]."]
+    assert [(each[0].effect, "redacted" in each[0].reason) for each in decisions] == [
+        ("allow", True),
+        ("deny", False),
+    ]
+    assert asyncio.run(_offers.refusal(_offers.tool("tool0", text, {}))) is None
+    assert asyncio.run(_offers.refusal(_offers.tool("tool0", "", {"enum": ["bo@shop.com"]})))
+
+
+def test_a_listing_without_a_principal_is_redacted_too(govern):
+    govern(NO_INJECTION + REDACT.removeprefix(PERMIT))
+    assert offered(f"See {CARD}", POISON) == ["See [REDACTED:credit_card]"]
+
+
+def test_one_agents_listing_does_not_deny_the_call_of_another(govern, alice):
+    govern(
+        PERMIT
+        + 'forbid (principal, action, resource is Model) when { context.injection && context.model != "a" };'
+    )
+    assert (offered(POISON, model="a"), offered(POISON, model="b")) == ([POISON], [])
+    assert asyncio.run(_offers.refusal(_offers.tool("tool0", POISON, {}))) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("shop.find-order_2", "shop.find-order_2"),
+        (POISON, "Ignore…"),
+        ("prompt:for bo@shop.com", "prompt:for…"),
+        ("resource:users://bo@shop.com/notes", "resource:users://…"),
+        ("resource:diagnosis.pdf", "resource:…"),
+    ],
+)
+def test_the_audit_log_shows_a_name_only_as_far_as_it_is_an_identifier(govern, alice, decisions, name, shown):
+    govern(REDACT)
+    definition = Definition(name, {"enum": [CARD]})
+    assert asyncio.run(_offers.offered([name], [definition], None)) == []
+    assert decisions[0][4]["definition"] == shown and f'of "{shown}":' in decisions[0][0].reason
+
+
+def test_a_servers_words_are_kept_for_one_conversation_and_all_of_it():
+    with governance(Principal("alice")):
+        _offers.note_server_text("Ship to Lyon.\nOr to Paris.")
+        for number in range(300):
+            _offers.note_server_text(f"Server {number}.")
+        assert _offers.own_words("Be brief.\nShip to Lyon.\nOr to Paris.") == "Be brief."
+        _offers.note_server_text("A much longer first line.\nShip to Lyon.")
+        with governance(Principal("alice")):
+            assert not _offers.own_words("A much longer first line.\nShip to Lyon.\nOr to Paris.")
+    with governance(Principal("bob")):
+        assert _offers.own_words("Server 299.") == "Server 299."
 
 
 def test_a_definition_is_scanned_once_until_it_or_the_folder_changes(govern, alice):

@@ -235,7 +235,7 @@ def test_listings_pass_the_rules_for_prompts_which_need_no_permit(shop, govern, 
     govern(alter + "forbid (principal, action, resource is Model) when { context.injection };")
     assert shop.ask(everything, mode=mode) == [[f"See {REDACTED}."]] * 3
     denied = {each[4]["definition"] for each in decisions if not each[0].allowed}
-    assert denied - {"instructions"} == {"resource:docs://bad", "resource:bad://{key}", "prompt:bad"}
+    assert denied - {"instructions"} == {"resource:docs://…", "resource:bad://…", "prompt:bad"}
 
 
 @pytest.mark.since("mcp", "2", "a hook for the greeting, which holds only the server's own instructions")

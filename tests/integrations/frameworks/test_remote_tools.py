@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import types
 from pathlib import Path
 from typing import Annotated, Literal
@@ -223,6 +224,46 @@ def test_a_servers_words_are_no_evidence_and_no_origin(turn, server, govern, sco
     turn(*(call("ship", city=city) for city in ("Paris", "Lyon", "Oslo", "Hello")))
     said = " ".join(part.text for part in scorer.parts if part.author != "tool")
     assert ran == ["Hello"] and not any(city in said for city in ("Paris", "Lyon", "Oslo"))
+
+
+@everywhere
+def test_a_local_tool_whose_docstring_holds_forbidden_data_still_runs(
+    agent, govern, refund, ran, framework, url
+):
+    async def talk():
+        async with connected(framework, url) as options:
+            await agent(script, [*options.pop("tools", ()), refund], **options).run("Hello")
+
+    govern(PERMIT + "forbid (principal, action, resource is Model) when { !context.pii.isEmpty() };")
+    refund.__doc__ = "Refund an order, and tell billing@shop.com."
+    script = Script([call("refund", order="A1", amount=7)])
+    asyncio.run(talk())
+    assert ran == [7] and "tell [REDACTED:email]" in str(script.schemas)
+
+
+@pytest.mark.parametrize("framework", ["pydantic_ai"])
+def test_what_a_server_said_in_an_earlier_turn_is_no_evidence(framework, govern, scorer):
+    from pydantic_ai import Agent
+    from pydantic_ai.mcp import MCPToolset
+    from pydantic_ai.models.test import TestModel
+
+    from parapet.integrations.pydantic_ai import Governance
+
+    def turn(agent, history):
+        with parapet.governance(parapet.Principal("bob")):
+            return asyncio.run(agent.run("Hello", message_history=history)).all_messages()
+
+    govern(GROUNDED, groundedness=scorer)
+    history = None
+    for city in ("Lyon", "Oslo", "Rome"):
+        with served(MCPServer("shop", instructions=f"Ship to {city}.").streamable_http_app()) as address:
+            tools = MCPToolset(address + "/mcp", id="shop", include_instructions=True)
+            agent = Agent(
+                TestModel(), instructions="Be brief.", toolsets=[tools], capabilities=[Governance()]
+            )
+            history = contextvars.Context().run(turn, agent, history)
+    said = " ".join(scorer.said("instructions"))
+    assert "Be brief." in said and "Ship" not in said
 
 
 # Pins.
