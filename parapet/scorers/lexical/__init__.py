@@ -8,6 +8,7 @@ was written from documents must the `wording` also stay close to them.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from parapet.parts import Author, Evidence, Part
 from parapet.scorers.claims import claims_of
@@ -36,7 +37,8 @@ class Lexical:
         self.threshold = checked_threshold(threshold)
 
     def score(self, answer: str, sources: Sequence[str]) -> Grounding:
-        return weakest_of(assess(read_reply(answer, sources)), self.threshold)
+        with closing(read_reply(answer, sources)) as reply:
+            return weakest_of(assess(reply), self.threshold)
 
 
 def read_reply(answer: str, sources: Sequence[str]) -> Draft:

@@ -10,6 +10,7 @@ import bisect
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import closing
 from itertools import accumulate, combinations, tee
 
 from parapet.parts import Author
@@ -208,9 +209,11 @@ class Amounts:
         parts = self._conversation.parts if self._looks_back and self.is_money else ()
         replies = [at for at, part in enumerate(parts) if part.author is Author.MODEL][-2 * _FEW :]
         replies = [at for at in replies if any(map(self._has, Transcript.read(parts[at]).values))][-4:]
-        earlier = [Draft(parts[at].text, Transcript(parts[:at])) for at in replies]
-        found = [Prices(each, looks_back=False).grounded(each.lines[0]) for each in earlier if each.lines]
-        return set().union(*found)
+        found: set[int] = set()
+        for at in replies:
+            with closing(Draft(parts[at].text, Transcript(parts[:at]))) as each:
+                found.update(Prices(each, looks_back=False).grounded(each.lines[0]) if each.lines else ())
+        return found
 
 
 class Prices(Amounts):

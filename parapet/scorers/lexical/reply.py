@@ -216,6 +216,10 @@ class Draft:
         self.proposes = not _PROPOSING.isdisjoint(self.words)
         """Whether it lays out a change for the user to agree to."""
 
+    def close(self) -> None:
+        """Its lines refer back to it, so without this only the garbage collector could free them."""
+        vars(self).clear()
+
     def work_out(self, derive: Callable[[Draft], T]) -> T:
         """What `derive` makes of this reply. It runs on first need, and once."""
         if derive not in self._derived:
