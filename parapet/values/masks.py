@@ -23,6 +23,7 @@ _VOCABULARY = messages.KNOWN | {"messages", "system", "user", "assistant", "tool
 _SHORTEST_REPEAT = 5
 _WORD = re.compile(r"\w+")
 _FEW_VALUES = 32
+_MANY_VALUES = 400  # To search a text for this many takes as long as to slice it at every character.
 _MARKUP = "_*~`'\""
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 # A URL runs from its first sign to the next white space, or to the end of the markup that holds it.
@@ -103,12 +104,26 @@ class Masks:
         if len(values) > _FEW_VALUES:  # One pass over the text, in place of one for each.
             words = set(_WORD.findall(text))
             values = [value for value in values if words.issuperset(_WORD.findall(value)[1:-1])]
+            values = _begun_in(text, values)
         if not (present := sorted((value for value in values if value in text), key=len, reverse=True)):
             return None
         # A mask is matched too, so that no value is found within one.
         known = "|".join(map(re.escape, present))
         pattern = re.compile(rf"\[[\w-]+:[0-9a-f]{{{MASK_DIGITS}}}\]|{known}")
         return lambda text: pattern.sub(lambda found: masks.get(found[0], found[0]), text)
+
+
+def _begun_in(text: str, values: list[str]) -> list[str]:
+    """`values`, less many that `text` lacks even the start of. Searching for each would be quadratic."""
+    by_size: dict[int, list[str]] = {}
+    for value in values:
+        by_size.setdefault(min(1 << (len(value).bit_length() - 1), 32), []).append(value)
+    for size, alike in by_size.items():
+        if len(alike) > _MANY_VALUES:
+            slices = (text[at : at + size] for at in range(len(text)))
+            starts = {value[:size] for value in alike}.intersection(slices)
+            alike[:] = [value for value in alike if value[:size] in starts]
+    return [value for alike in by_size.values() for value in alike]
 
 
 class Mask(Redact):

@@ -422,6 +422,15 @@ def test_many_values_are_masked_again_and_the_longest_wins():
     )
 
 
+def test_each_of_thousands_of_values_is_masked_again_wherever_it_stands():
+    masks = Masks()
+    values = [f"{'K' * width}-{number}" for width in (1, 4, 14, 40) for number in range(1000, 1500)]
+    written = {value: masks.learn("code", value, f"{at:08x}") for at, value in enumerate(values)}
+    for value in values[::99]:
+        for text in ("<>", "see x<>y", "K-999 and <>"):
+            assert masks.masked(text.replace("<>", value)) == text.replace("<>", written[value])
+
+
 def test_two_values_under_one_mask_reveal_neither():
     masks = Masks()
     mask = masks.learn("email", EMAIL, "0" * 64)
