@@ -33,6 +33,7 @@ _SHAPES, _PHRASES = frozenset({"pii", "secrets"}), frozenset({"injection"})
 _REDACTED_KEYS = frozenset({"pii", "secrets", "patterns"})
 _REDACTION_PASSES = 8
 _BLOCK_CHARS = 4096
+_SAMPLE_STEP = 17  # A prime, so that the sample meets every field of a row.
 _REMEMBERED_BLOCKS = 20_000
 _MOST_REMEMBERED_FINDINGS = 32
 
@@ -203,18 +204,24 @@ class Scanners:
         return cast("T", found)
 
     def known_clean(self, texts: Sequence[str], kinds: frozenset[str] | None = None) -> set[str]:
-        """Those of `texts`, short of the last block, that hold nothing to redact. Blocks are remembered."""
+        """Most of `texts`, short of the last block, that hold nothing to redact. Blocks are remembered."""
         clean: set[str] = set()
         if self._plugins_for(self._keys_for(kinds)):  # A user's scanner may not answer the same twice.
             return clean
         for block in _blocks(texts)[:-1]:
             key = (kinds, digest(joined(block)))
             if (flags := self._clean_flags.recall(key)) is None:
-                are_clean = self.are_clean(block, kinds)
-                flags = bytes([are_clean or self.are_clean([text], kinds) for text in block])
-                self._clean_flags.keep(key, flags)
+                self._clean_flags.keep(key, flags := self._flags_for(block, kinds))
             clean.update(itertools.compress(block, flags))
         return clean
+
+    def _flags_for(self, block: Sequence[str], kinds: frozenset[str] | None) -> bytes:
+        if self.are_clean(block, kinds):
+            return b"\1" * len(block)
+        # Probably a column of findings. Redacting reads each of them anyway.
+        if len(block) > _SAMPLE_STEP and not any(self.are_clean([t], kinds) for t in block[::_SAMPLE_STEP]):
+            return bytes(len(block))
+        return bytes([self.are_clean([text], kinds) for text in block])
 
     def are_clean(self, texts: Sequence[str], kinds: frozenset[str] | None) -> bool:
         """Whether the rules and patterns find nothing to redact."""

@@ -169,6 +169,7 @@ class Redact(Alter):
         """
         super().__init__(scanners.redact)
         self._scanners, self._kinds, self._write = scanners, kinds, mark
+        self._has_patterns = bool(scanners.kinds("patterns"))
         self._redacted = functools.cache(self._redact)
         self._text, self._history = text, text if recurs else None
         self._clean: set[str] = set()
@@ -186,7 +187,7 @@ class Redact(Alter):
                 self._clean |= self._scanners.known_clean(texts, self._kinds)
             self._met_card |= _has_card_mark(self._clean)
             # A pattern is also tried without the label, and a data URI is read apart.
-            if not (self._scanners.kinds("patterns") or text.media):
+            if not (self._has_patterns or text.media):
                 self._clean_fields = set(compress(text.labelled, map(self._clean.__contains__, lines)))
         return super().apply(tree, is_answer=is_answer)
 
@@ -221,7 +222,7 @@ class Redact(Alter):
             )
             self._met_card |= _CARD_MARK in text
         # A pattern may be anchored to the start, where the label stood.
-        if label and self._scanners.find(text, _PATTERNS):
+        if label and self._has_patterns and self._scanners.find(text, _PATTERNS):
             return self._scanners.redact(text, kinds=self._kinds, mark=self._mark)
         return text
 

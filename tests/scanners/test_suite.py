@@ -329,6 +329,14 @@ class TestHistory:
         assert scanners.known_clean([*history, "more"]) >= clean
         assert sum(map(len, scanned)) < 5000
 
+    def test_a_column_of_findings_is_not_tried_text_by_text_but_a_mixed_one_is(self, scanned):
+        scanners, column = Scanners(), [f"email: user{number}@example.org" for number in range(1000)]
+        assert scanners.known_clean(column) == set()
+        assert len(scanned) < 100
+        mixed = [text for number, email in enumerate(column) for text in (email, f"row {number}")]
+        clean = scanners.known_clean(mixed)
+        assert len(clean) > 800 and clean.isdisjoint(column)
+
     def test_the_memory_of_what_is_clean_is_bounded_and_holds_no_text(self, monkeypatch, scanned):
         monkeypatch.setattr(suite, "_REMEMBERED_BLOCKS", 2)
         scanners = Scanners()
