@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from parapet.authoring import first_policy
-from parapet.authoring.app import Finder, import_app, own_modules
+from parapet.authoring.app import import_app
 from parapet.errors import ParapetError
 from parapet.policy.load.folder import is_json_policy_file, is_policy_file, walk
 from parapet.starter import STARTER
@@ -30,29 +29,22 @@ def create(folder: Path) -> list[str]:
     return list(starter)
 
 
-def create_for(
-    folder: Path, modules: Sequence[str], declare_tools: Callable[[Collection[str]], object], find: Finder
-) -> tuple[list[str], list[first_policy.ListedTool], bool]:
-    """As `create`, with the tools too, and whether others are on a remote server.
-
-    `declare_tools` finds the undecorated ones in the modules named.
-    """
+def create_for(folder: Path, modules: Sequence[str]) -> tuple[list[str], list[first_policy.ListedTool], bool]:
+    """As `create`, with the tools too, and whether others are on a remote server."""
     common = first_policy.common_files()
     names = sorted([*common, *first_policy.TOOL_FILES])
     _require_free(folder, names)
     folder = folder.absolute()  # The application may change the current folder.
     with contextlib.ExitStack() as undo:
         _write(folder, common, undo)  # First, since the application may load this folder as it is imported.
-        before = set(sys.modules)
-        decorated = {each.name for each in import_app(modules).resources if each.type == "Tool"}
-        _kept = declare_tools(own := own_modules(modules, before))
-        is_remote = find(own).is_remote
-        if not (tools := first_policy.listed_tools(import_app([]))):
+        app = import_app(modules, is_ungoverned=True)
+        is_remote = app.served.is_remote
+        if not (tools := first_policy.listed_tools(app)):
             hint = _REMOTE if is_remote else _UNDECLARED
             raise ParapetError(
                 f"importing {', '.join(modules)} makes no tool, so nothing was written: {hint}"
             )
-        _write(folder, first_policy.tool_files(tools, {tool.name for tool in tools} - decorated), undo)
+        _write(folder, first_policy.tool_files(tools, {*app.undecorated}), undo)
         undo.pop_all()
     return names, tools, is_remote
 

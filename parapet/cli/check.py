@@ -11,7 +11,6 @@ from parapet.cli._options import (
     add_folder,
 )
 from parapet.cli._output import counted, errors_as_json, print_json, say
-from parapet.integrations.inventory import find_served
 
 _LONGEST = 200  # Characters of a source line that are shown.
 
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     gc.disable()  # A large folder is millions of objects, and hardly any of them is garbage.
     try:
-        checked = check(args.folder, args.app, args.transform, find_served)
+        checked = check(args.folder, args.app, args.transform)
     finally:
         gc.freeze()  # Or the first collection would go through them all.
         gc.enable()

@@ -12,7 +12,6 @@ from parapet.cli._options import (
     add_json,
 )
 from parapet.cli._output import counted, errors_as_json, print_json, say
-from parapet.integrations.inventory import declare_tools, find_served
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @errors_as_json
 def run(args: argparse.Namespace) -> int:
     names, tools, is_remote = (
-        create_for(args.folder, args.app, declare_tools, find_served)
-        if args.app
-        else (create(args.folder), [], False)
+        create_for(args.folder, args.app) if args.app else (create(args.folder), [], False)
     )
     reads = [tool.name for tool in tools if tool.reads]
     writes = [tool.name for tool in tools if not tool.reads]

@@ -88,9 +88,9 @@ def _open(args: argparse.Namespace) -> Reviews:
         return Governor.from_policy_dir(args.policies or "policies", store=_existing(args.store)).reviews
     if args.policies or args.store:
         raise ValueError("--app takes the place of --policies and --store")
-    from parapet.authoring.app import import_app
+    from parapet.authoring.app import import_modules
 
-    import_app([args.app])
+    import_modules([args.app])
     keeper = keeper_for(None)
     if keeper.policies is None:
         raise ParapetError(f"{args.app} does not call parapet.configure() when it is imported")

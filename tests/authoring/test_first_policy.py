@@ -8,7 +8,6 @@ import pytest
 
 import parapet
 from parapet import GovernanceDenied, GovernanceReviewRequired, Principal, governance
-from parapet.integrations import _tools
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import read_folder
 
@@ -250,6 +249,39 @@ def test_undecorated_tools_are_found_in_a_framework(cli, app, tmp_path, framewor
     assert passes(cli, *options)["unexercised"] == []
 
 
+ADAPTED = "\nimport parapet.integrations.{}".format
+LIMIT = 'forbid (principal, action, resource == Tool::"refund") when {{ context.args.{} > 100 }};'.format
+CASE = "cases:\n- {name: large, principal: {id: a}, tool: refund, args: {order_id: A1, amount: 500}, expect: deny}"
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_check_and_test_know_an_adapters_undecorated_tools(cli, app, folder, framework):
+    options = app(FUNCTIONS + FRAMEWORKS[framework] + ADAPTED(framework))
+    permit = "permit (principal, action, resource);"
+    path = folder(permit + LIMIT("amount"), {"main.test.yaml": CASE})
+    for command in ("test", "check"):
+        ran = cli(command, path, *options)
+        assert ran.code == 0, ran
+    entity = '[{"uid": {"type": "Tool", "id": "refund"}, "attrs": {}, "parents": []}]'
+    ran = cli("check", folder(permit + LIMIT("amuont"), {"entities.json": entity}), *options)
+    assert (ran.code, 'did you mean "amount"' in ran.out) == (1, True)
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_check_takes_no_tool_on_trust_that_is_ungated_or_renamed(cli, app, folder, monkeypatch, is_renamed):
+    source = "import pydantic_ai\ntools = pydantic_ai.FunctionToolset(functions)"
+    if is_renamed:
+        source += ".prefixed('shop')" + ADAPTED("pydantic_ai")
+    else:
+        monkeypatch.delitem(sys.modules, "parapet.integrations.pydantic_ai", raising=False)
+    ran = cli("check", folder(LIMIT("amount")), *app(FUNCTIONS + source))
+    assert (ran.code, 'declares Tool::"refund"' in ran.out, "put @governed_tool on it" in ran.out) == (
+        1,
+        True,
+        True,
+    )
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -305,7 +337,6 @@ gateway.mount(create_proxy("http://127.0.0.1:9/mcp"), {!r})
 @pytest.mark.parametrize("package", ["mcp", "fastmcp"])
 def test_resources_and_prompts_are_permitted(cli, app, package):
     options = app(SERVED.format(package))
-    _tools._opaque.cache_clear()  # As in a new process.
     assert cli("init", "p", *options, "--json").json["guesses"]["reads"] == ["prompt:review", "resource:read"]
     parapet.gate.block.process.resources.clear()
     assert passes(cli, *options)["unexercised"] == []

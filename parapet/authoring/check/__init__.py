@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from parapet.authoring.app import App, Finder, Served, import_app, own_modules
+from parapet.authoring.app import App, import_app
 from parapet.authoring.check import validator
 from parapet.authoring.check.arguments import Arguments
 from parapet.authoring.check.gaps import gaps
 from parapet.authoring.check.remarks import ERROR, WARNING, Remark, place
 from parapet.authoring.check.served import served_problems
+from parapet.authoring.inventory import Served
 from parapet.errors import MissingExtra, ParapetError, PolicyError, Problem
 from parapet.policy.load import Backends, Policies, load
 from parapet.policy.load.folder import Files, survey, unused_files
@@ -38,15 +38,13 @@ class Checked(NamedTuple):
         return sum(finding.severity == severity for finding in self.findings)
 
 
-def check(
-    folder: Path, modules: Sequence[str] = (), transforms: Collection[str] = (), find: Finder | None = None
-) -> Checked:
+def check(folder: Path, modules: Sequence[str] = (), transforms: Collection[str] = ()) -> Checked:
     """`modules` are the application's. `transforms` names those that it will supply."""
     try:
         files, refusals = survey(folder)
     except PolicyError as error:
         return Checked(0, place(((ERROR, problem) for problem in error.problems), {}))
-    app, failure, before = None, None, set(sys.modules)
+    app, failure = None, None
     try:
         app = import_app(modules) if modules else None
     except ParapetError as error:
@@ -62,8 +60,7 @@ def check(
     problems = [(ERROR, problem) for problem in refusals]
     problems += [(WARNING, problem) for problem in unused_files(folder)]
     if policies:
-        served = find(own_modules(modules, before)) if app and find else Served()
-        problems += _advice(policies, app, served, str(folder))
+        problems += _advice(policies, app, str(folder))
         if all(severity != ERROR for severity, _ in problems):  # An error would explain these.
             problems += [(WARNING, problem) for problem in _idle(policies)]
     return Checked(len(policies.rules) if policies else 0, place(problems, files))
@@ -84,9 +81,8 @@ def _load(files: Files, backends: Backends, origin: str, refusals: list[Problem]
     return None if refusals else policies
 
 
-def _advice(
-    policies: Policies, app: App | None, served: Served, origin: str
-) -> Iterator[tuple[str, Problem]]:
+def _advice(policies: Policies, app: App | None, origin: str) -> Iterator[tuple[str, Problem]]:
+    served = app.served if app else Served()
     if app:
         coverage = Coverage(policies, app.resources)
         unknown = unknown_names(policies, app.resources, coverage, served.prefixes)

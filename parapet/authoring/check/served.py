@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator
 
-from parapet.authoring.app import Served
+from parapet.authoring.inventory import Served
 from parapet.errors import Problem
 from parapet.policy.load import Policies
 from parapet.policy.load.names import Coverage, is_served, uri_patterns

@@ -111,6 +111,7 @@ _MAX_COMPARISONS = 100_000  # Past this many pairs of names, further mistakes co
 _READS = {("Tool", MCP_READ), ("Label", MCP_KINDS[MCP_RESOURCE])}
 _URI = ("context", "args", "uri")
 _ROLES = ("Role", "Group")
+_ON_A_TOOL = "put @governed_tool on it, or list it in entities.json if it is remote or has no decorator"
 _ON_A_MODEL = "this names a governed function, and the model that a call asks for is context.model"
 
 Names = Mapping[str, frozenset[str]]
@@ -181,7 +182,9 @@ def _entities(policies: Policies, known: Names, kinds: Collection[str], hint: Hi
                     "entities.json does not declare" if kind in _ROLES else "no decorator or entity declares"
                 )
                 prefixed = frozenset(each for each in known[kind] if each.endswith(f"_{name}"))
-                hints = [hint(name, prefixed or known[kind]), _ON_A_MODEL if kind == "Model" else ""]
+                meant = hint(name, prefixed or known[kind])
+                on_a_tool = "" if meant.startswith("did you mean") else _ON_A_TOOL
+                hints = [meant, {"Model": _ON_A_MODEL, "Tool": on_a_tool}.get(kind, "")]
                 yield rule.problem(f"{lack} {show_uid((kind, name))}", "; ".join(filter(None, hints)))
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from parapet.authoring.app import Served
 from parapet.integrations import _tools
 from parapet.policy.vocabulary import MCP_PROMPT, MCP_READ
 
@@ -43,20 +42,53 @@ _PREFIXES = {
     ("google.adk", "McpToolset"): "tool_name_prefix",
     ("pydantic_ai", "PrefixedToolset"): "prefix",
 }
+_RENAMERS = (("fastmcp", "Namespace"), ("pydantic_ai", "PrefixedToolset"), ("pydantic_ai", "RenamedToolset"))
+"""Beside one of these, a tool's own name may not be the one that policies see."""
+_ADAPTERS = {
+    "agent_framework": "agent_framework",
+    "agents": "openai_agents",
+    "fastmcp": "fastmcp",
+    "google.adk": "adk",
+    "langchain_core": "langchain",
+    "mcp.server": "mcp",
+    "pydantic_ai": "pydantic_ai",
+}
 _SHARED = (type, type(functools.cache(len)))
 """A library's classes and caches hold what belongs to all its users."""
-_KINDS = (*_TOOLS, _ADK_AGENT, _OPENAI_AGENT, *_READS, *_PROMPTS, *_REMOTES, *_PREFIXES)
+_KINDS = (*_TOOLS, _ADK_AGENT, _OPENAI_AGENT, *_READS, *_PROMPTS, *_REMOTES, *_PREFIXES, *_RENAMERS)
 
 
-def declare_tools(modules: Collection[str]) -> list[_tools.Function]:
-    """Declare each tool that `modules` hold, as its adapter would. Keep the result while you read them."""
-    return [function for held in _held_by(modules) for function in _gates(held)]
+class Served(NamedTuple):
+    """What the MCP servers and clients of an application show without connecting."""
+
+    uris: Collection[str] = ()
+    """Of its own resources and templates."""
+    prompts: Mapping[str, tuple[str, ...]] = {}
+    """The arguments of each of its own prompts."""
+    prefixes: Collection[str] = ()
+    """What it puts before some tools' names."""
+    is_remote: bool = False
+    """Whether it uses a server that is elsewhere."""
 
 
-def find_served(modules: Collection[str]) -> Served:
-    """What the MCP servers and clients that `modules` hold say of themselves. Nothing is connected to."""
+def under_adapters(found: Collection[Any]) -> list[Any]:
+    """The tools among `found` that an imported adapter would gate under their own names."""
+    kinds = [_kind_of(type(each)) or ("", "") for each in found]
+    adapted = {
+        package for package, name in _ADAPTERS.items() if f"parapet.integrations.{name}" in sys.modules
+    }
+    adapted -= {package for package, name in kinds if (package, name) in _RENAMERS}
+    return [
+        each
+        for each, kind in zip(found, kinds, strict=True)
+        if kind[0] in adapted and (kind in _TOOLS or kind == _ADK_AGENT)
+    ]
+
+
+def served(found: Iterable[Any]) -> Served:
+    """What the MCP servers and clients among `found` say of themselves. Nothing is connected to."""
     uris, prompts, prefixes, is_remote = set(), {}, set(), False
-    for held in _held_by(modules):
+    for held in found:
         kind = _kind_of(type(held))
         is_remote |= kind in _REMOTES
         if kind in _READS:
@@ -74,19 +106,32 @@ def _arguments(prompt: Any) -> tuple[str, ...]:
     return tuple(each.name for each in prompt.arguments or ())
 
 
-def _gates(held: Any) -> Iterator[_tools.Function]:
+def gates(found: Iterable[Any]) -> Iterator[_tools.Function]:
+    """Each undecorated tool, resource and prompt among `found`, gated as its adapter would gate it."""
+    for held in found:
+        for name, function, shows_signature in _calls_of(held):
+            if not _tools.decorator_of(function, name)[0]:
+                yield (
+                    _tools.gated(function, name) if function and shows_signature else _tools.opaque(name, {})
+                )
+
+
+def _calls_of(held: Any) -> Iterator[tuple[str, Any, bool]]:
+    """A name, the function behind it if there is one, and whether policies see that function's parameters."""
     kind = _kind_of(type(held))
     if kind == _ADK_AGENT:  # It keeps functions bare, and adds a tool for transfers.
-        bare = (each for each in held.tools if callable(each))
-        yield from (_tools.gated(each, getattr(each, "__name__", type(each).__name__)) for each in bare)
+        for each in filter(callable, held.tools):
+            yield getattr(each, "__name__", type(each).__name__), each, True
         if held.sub_agents:
-            yield _tools.opaque("transfer_to_agent", {})
+            yield "transfer_to_agent", None, False
     elif kind in _READS or kind in _PROMPTS:
-        if not _tools.decorator_of(getattr(held, "fn", None))[0]:
-            yield _tools.opaque(MCP_READ if kind in _READS else MCP_PROMPT + held.name, {})
+        yield MCP_READ if kind in _READS else MCP_PROMPT + held.name, getattr(held, "fn", None), False
     elif kind in _TOOLS:
-        function = next(filter(None, (getattr(held, place, None) for place in _TOOLS[kind])), None)
-        yield _tools.gated(function, held.name) if function else _tools.opaque(held.name, {})
+        yield (
+            held.name,
+            next(filter(None, (getattr(held, place, None) for place in _TOOLS[kind])), None),
+            True,
+        )
 
 
 def _kind_of(cls: type) -> tuple[str, str] | None:
@@ -97,7 +142,7 @@ def _kind_of(cls: type) -> tuple[str, str] | None:
     return None
 
 
-def _held_by(modules: Collection[str]) -> list[Any]:
+def held_by(modules: Collection[str]) -> list[Any]:
     """The frameworks' objects within reach. What other modules and their classes hold is not."""
     others = [module for name, module in list(sys.modules.items()) if name not in modules]
     seen = {id(each) for module in others for each in (module, *gc.get_referents(module))}
