@@ -23,6 +23,7 @@ from parapet.integrations._asgi_reply import (
     Send,
     problem_for,
 )
+from parapet.integrations._mcp_proxies import TOKEN_KEY, keep_headers_back
 from parapet.integrations._mcp_sessions import Seal
 from parapet.principal import Principal, names
 from parapet.values.streams import OpenStreams
@@ -96,6 +97,7 @@ class GovernanceMiddleware:
         self._public_folders = tuple(path[:-1] for path in paths if path.endswith("/*"))
         self._challenge = [f'resource_metadata="{resource_metadata}"'] if resource_metadata else []
         self._seal_key = os.urandom(32)
+        keep_headers_back()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -148,6 +150,7 @@ class GovernanceMiddleware:
     async def _authenticate(self, scope: Scope) -> Principal | HttpProblem:
         if not (token := self._token(scope)):
             return self._unauthorized("missing_token", "the request needs one bearer token")
+        scope[TOKEN_KEY] = token
         try:
             return await self._identity.verify_async(token)
         except IssuerUnavailable:  # A 401 would make clients throw good tokens away.

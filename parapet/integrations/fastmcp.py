@@ -15,6 +15,7 @@ from parapet.policy.load.pins import Remote
 
 with importing("fastmcp", "fastmcp", needed_by=__name__):
     from fastmcp import FastMCP
+    from fastmcp.client import dependencies
     from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
     from fastmcp.server.providers.proxy import ProxyTool
     from fastmcp.tools import FunctionTool, ToolResult
@@ -28,6 +29,7 @@ with importing("fastmcp", "fastmcp", needed_by=__name__):
     needs(FunctionTool, "_run", "run")
     needs(FastMCPProviderTool, "_server", "_original_name")
     needs(ProxyTool, "_backend_name")
+    needs(dependencies, "get_http_headers")  # `_mcp_proxies` wraps it.
 
 __all__ = ["GovernedServer"]
 
