@@ -12,6 +12,7 @@ import functools
 import os
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -142,8 +143,15 @@ class _InTurn(Workers):
         super().__init__(name, most)
         self._line = Workers(f"{name}-line", most=1)
 
+    def reset(self) -> None:
+        super().reset()
+        self._last: threading.Event | None = None
+        self._turn_ends = 0.0
+
     def start(self, job: Callable[[], object]) -> None:
         turn, start = threading.Event(), super().start
+        with self._lock:
+            before, self._last = self._last, turn
 
         def take_turn() -> None:
             _turns[threading.get_ident()] = turn
@@ -151,10 +159,15 @@ class _InTurn(Workers):
             turn.set()
 
         def admit() -> None:
+            if before:
+                before.wait(self._turn_ends - time.monotonic())
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
             start(take_turn)
-            turn.wait(_TURN_SECONDS)
 
-        self._line.start(admit)
+        if before and not before.is_set():
+            self._line.start(admit)
+        else:
+            admit()  # Going through the line would wake one more thread.
 
 
 def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
