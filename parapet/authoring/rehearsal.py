@@ -26,11 +26,12 @@ from parapet.policy.decide import Verdict
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import Files, read_folder
 from parapet.policy.load.names import known_names
-from parapet.policy.vocabulary import FINDING_KEYS, RESULT, Resource, labels_by_name, suggest
+from parapet.policy.vocabulary import FINDING_KEYS, MCP_READ, RESULT, Resource, labels_by_name, suggest
 from parapet.principal import Principal
 from parapet.scanners import Finding, Scanner
 from parapet.scorers import Scorers
 from parapet.store.review import HoldingRule, Review, Subject
+from parapet.values import uris
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _MASK_KEY = bytes(32)
@@ -143,7 +144,8 @@ class Rehearsal:
                 each for each in guard.binder.signature.parameters.values() if each.name not in guard.hidden
             ]
             args = {each.name: each.default for each in parameters if each.default is not each.empty} | args
-        call = tool_call(scenario.tool, args).but(resource=resource)
+        call = _read(args) if scenario.tool == MCP_READ and args else tool_call(scenario.tool, args)
+        call = call.but(resource=resource)
         if scenario.has("result"):
             return call.but(gate=RESULT, payload=scenario.result)
         if guard and guard.scan is not None:
@@ -228,6 +230,22 @@ class Rehearsal:
             yield kind.lower(), [scenario.resource], {*known[kind], kind.lower()}
         yield "history label", scenario.history.labels, known["Label"]
         yield "called tool", scenario.history.called, known["Tool"]
+
+
+def _read(args: Mapping[str, Any]) -> Call:
+    """A server works out the other arguments of a read from its URI."""
+    if not isinstance(uri := args.get("uri"), str):
+        raise BadScenario(f'{MCP_READ} needs the argument "uri", as text')
+    try:
+        derived = uris.arguments(uri)
+    except Refusal as refusal:
+        return tool_call(MCP_READ, None).but(refusal=refusal)
+    for name in args:
+        if name not in derived:
+            raise BadScenario(f'unknown argument "{name}" (a read needs only "uri")')
+        if name != "uri" and args[name] != derived[name]:
+            raise BadScenario(f'the argument "{name}" contradicts "uri" (leave it out)')
+    return tool_call(MCP_READ, derived)
 
 
 def _approval(keeper: Gatekeeper, approval: Approval, held: Resource, by: Principal) -> Call:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import unquote
 
 import pydantic
@@ -21,19 +22,20 @@ _MOST_DECODINGS = 4
 _VARIABLE = "a-variable"
 
 
-def arguments(uri: str) -> dict[str, str]:
+def arguments(uri: str) -> dict[str, Any]:
     """`context.args` for a read.
 
     `uri` has no query or fragment, escape or repeated slash, and its scheme and host are in lower case.
-    `first` and `last` are its outer segments after the scheme, decoded once and in the case given, as a
-    template's function gets them. `query` is what follows the first `?` or `#`.
+    `segments` are what lies between its slashes after the scheme, or between a URN's colons, numbered from
+    "1" since Cedar has no lists. They are decoded once and in the case given, as a template's function gets
+    them. `query` is what follows the first `?` or `#`.
     """
     address, *rest = re.split("[?#]", uri, maxsplit=1)
-    segments = [unquote(each) for each in address.split(":", 1)[-1].split("/") if each] or [""]
+    separator = ":" if address.lower().startswith("urn:") else "/"
+    segments = filter(None, address.split(":", 1)[-1].split(separator))
     return {
         "uri": normal(address),
-        "first": segments[0],
-        "last": segments[-1],
+        "segments": {str(place): unquote(each) for place, each in enumerate(segments, 1)},
         "query": unquote("".join(rest)),
     }
 

@@ -351,7 +351,7 @@ def test_check_knows_the_resources_and_prompts(cli, app, folder, package):
         NAMED("resource:users://{name}"): "every read is",
         READ('uri like "user://*"'): 'did you mean "users://*"',
         READ('uri == "docs://Hours"'): "lower case",
-        READ('frist == "a"'): 'did you mean "first"',
+        READ('segmnets["1"] == "a"'): 'did you mean "segments"',
         prompt.format("topc"): 'did you mean "topic"',
     }
     path = folder("\n".join([*wrong, *right, NAMED("prompt:review")]))
@@ -359,6 +359,22 @@ def test_check_knows_the_resources_and_prompts(cli, app, folder, package):
     errors = [each for each in findings if each["severity"] == "error"]
     assert [each["line"] for each in errors] == [1, 2, 3, 4, 5, 6]
     assert all(hint in each["hint"] for each, hint in zip(errors, wrong.values(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_wrong"),
+    [
+        ('uri like "users://*" && context.args.segments["1"] == principal.id', True),
+        ('uri like "users://shop/*" && principal.id == context.args.segments["1"]', True),
+        ('uri like "users://shop/*" && context.args.segments["2"] == principal.id', False),
+        ('segments["1"] == "shop"', False),
+        ('segments == {"1": principal.id, "2": "profile"}', False),
+    ],
+)
+def test_check_finds_a_namespace_that_is_taken_for_an_id(cli, app, folder, condition, is_wrong):
+    findings = cli("check", folder(READ(condition)), *app(PROXY.format("shop")), "--json").json["findings"]
+    errors = [each["message"] for each in findings if each["severity"] == "error"]
+    assert ["is that namespace" in each for each in errors] == [True] * is_wrong
 
 
 PREFIXED = {

@@ -25,9 +25,19 @@ def test_spellings_have_one_form(given, seen):
     assert uris.arguments(given)["uri"] == seen and uris.is_normal([seen])
 
 
-def test_the_outer_segments_are_as_a_function_gets_them():
-    found = uris.arguments("users://Al%2Fbo/x/A%20b/?q=%41")
-    assert (found["first"], found["last"], found["query"]) == ("Al/bo", "A b", "q=A")
+@pytest.mark.parametrize(
+    ("uri", "segments"),
+    [
+        ("users://Al%2Fbo/x:y/A%20b/", ["Al/bo", "x:y", "A b"]),
+        ("file:///home/al", ["home", "al"]),
+        ("URN:user:Al/bo", ["user", "Al/bo"]),
+        ("users:al:bo", ["al:bo"]),
+        ("users://", []),
+    ],
+)
+def test_the_segments_are_as_a_function_gets_them(uri, segments):
+    found = uris.arguments(uri + "?q=%41/b")
+    assert (found["segments"], found["query"]) == (dict(zip("123", segments, strict=False)), "q=A/b")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 
 from parapet.authoring.inventory import Served
 from parapet.errors import Problem
+from parapet.policy.analysis import How
 from parapet.policy.load import Policies
 from parapet.policy.load.names import Coverage, is_served, uri_patterns
 from parapet.policy.rule import PolicyRule
@@ -15,6 +16,7 @@ from parapet.principal import show_uid
 from parapet.values import uris
 
 _READ = Resource("Tool", MCP_READ, frozenset(labels_by_name(MCP_READ)), tuple(uris.arguments("")), False)
+_FIRST_SEGMENT = ("context", "args", "segments", "1")
 _ONE_NAME = f'every read is {show_uid(("Tool", MCP_READ))}: test `context.args.uri like "…"`'
 
 
@@ -45,6 +47,7 @@ def served_problems(policies: Policies, served: Served, decorated: Collection[st
             if prompts or not any("prompt" in name for _, name in named):
                 yield from _arguments(rule, coverage)
             yield from _patterns(rule, addresses)
+            yield from _namespace_as_id(rule, served)
 
 
 def _arguments(rule: PolicyRule, coverage: Coverage) -> Iterator[Problem]:
@@ -53,6 +56,20 @@ def _arguments(rule: PolicyRule, coverage: Coverage) -> Iterator[Problem]:
     for name in sorted(rule.uses.fields("args") - known) if covered else ():
         path = show_path(("context", "args", name))
         yield rule.problem(f"no resource or prompt that this policy covers has {path}", suggest(name, known))
+
+
+def _namespace_as_id(rule: PolicyRule, served: Served) -> Iterator[Problem]:
+    """A caller whose id is that of the namespace would own every resource in it."""
+    uses = rule.uses.values
+    is_paired = any(use.how is How.PAIRED and _FIRST_SEGMENT in (use.path, use.detail) for use in uses)
+    if not is_paired or any(use[:2] == (_FIRST_SEGMENT[:-1], How.WHOLE) for use in uses):
+        return
+    for namespace in sorted(prefix[:-1] for prefix in served.prefixes):
+        for pattern in uri_patterns(rule) or [("", "")]:
+            if uris.overlap(pattern, [f"{pattern[0].partition(':')[0]}://{namespace.lower()}/", ""]):
+                message = f'under the namespace "{namespace}", segments["1"] is that namespace'
+                yield rule.problem(message, "compare the whole of context.args.segments, or a later one")
+                return
 
 
 def _patterns(rule: PolicyRule, addresses: list[uris.Pattern]) -> Iterator[Problem]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import json
 import types
+from pathlib import Path
 
 import pytest
 from fastmcp import Client, FastMCP
@@ -11,12 +13,15 @@ from fastmcp.server import create_proxy
 from fastmcp.server.dependencies import get_http_headers, get_http_request
 from fastmcp.server.providers.proxy import FastMCPProxy, ProxyClient
 
+import parapet
 from parapet import Principal
-from parapet.integrations._mcp_releases import http
+from parapet.cli import main
+from parapet.integrations._mcp_releases import MCPError, http
 from parapet.integrations.asgi import GovernanceMiddleware, header
 from parapet.integrations.fastmcp import GovernedServer
 from tests.support import PERMIT
 from tests.support.web import served
+from tests.test_docs import blocks
 
 PRIVATE = {"Authorization": "Bearer alice-private", "Cookie": "sid=private", "X-Api-Key": "private"}
 
@@ -158,3 +163,69 @@ def test_a_token_in_a_header_of_its_own_does_not_reach_an_api(spy, front, receiv
     headers = {"X-Token": "alice-private", "X-Region": "eu"}
     ask(front(gateway, token=header("X-Token")), lambda client: client.call_tool("hours"), headers)
     assert [(each.get("x-token"), each["x-region"]) for each in received] == [(None, "eu")]
+
+
+# Reading only one's own resources.
+
+DOCUMENTED = {each[0]: each[3] for each in blocks(Path(__file__).parents[3] / "docs/mcp.md")}
+OWN = """permit (principal, action == Action::"tool_call", resource == Tool::"resource:read")
+when { context.args.uri like "users://shop/*" && context.args.segments["2"] == principal.id };"""
+
+
+def may_read(url, user, uri):
+    try:
+        ask(url, lambda client: client.read_resource(uri), {"Authorization": f"Bearer {user}"})
+    except MCPError as error:
+        assert "denied" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("rule", [DOCUMENTED["cedar"], OWN], ids=["whole", "one segment"])
+def test_a_server_a_case_and_explain_agree_on_whose_resource_it_is(rule, shop, serve, front, folder, capsys):
+    reads = {
+        ("Al", "users://shop/Al/profile"): True,
+        ("Al", "users://shop/%41l/profile"): True,
+        ("shop", "users://shop/shop/profile"): True,
+        ("Al", "users://shop/al/profile"): False,
+        ("Al", "users://shop/Al/../bo/profile"): False,
+        ("shop", "users://shop/Al/profile"): False,
+        ("profile", "users://shop/Al/profile"): False,
+    }
+    cases = [
+        {"name": f"{user} {uri}", "principal": user, "tool": "resource:read", "args": {"uri": uri}}
+        | {"expect": "allow" if is_allowed else "deny", "error": ".." in uri}
+        for (user, uri), is_allowed in reads.items()
+    ]
+    path = folder(rule, {"a.test.yaml": json.dumps({"cases": cases}), "b.test.yaml": DOCUMENTED["yaml"]})
+    assert (main(["test", str(path)]), capsys.readouterr().out) == (0, "8 passed, 0 failed\n")
+    for (user, uri), is_allowed in reads.items():
+        call = ["--principal", user, "--tool", "resource:read", "--arg", f"uri={uri}", "--json"]
+        main(["explain", str(path), *call])
+        assert (json.loads(capsys.readouterr().out)["effect"] == "allow") is is_allowed
+    parapet.configure(path)
+    url = front(gateway_to(create_proxy(serve(shop.http_app())), "shop"))
+    del reads["Al", "users://shop/Al/../bo/profile"]  # This client would resolve it.
+    assert {each: may_read(url, *each) for each in reads} == reads
+
+
+def test_the_documented_rule_lets_nobody_in_under_another_namespace(shop, serve, front, govern):
+    govern(DOCUMENTED["cedar"])
+    url = front(gateway_to(create_proxy(serve(shop.http_app())), "crm"))
+    assert not any(may_read(url, user, "users://crm/al/profile") for user in ("al", "crm", "shop"))
+
+
+@pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        ({"uri": "users://shop/bo/profile", "segments": {"2": "al"}}, '"segments" contradicts "uri"'),
+        ({"uri": "users://shop/al/profile?a=1", "query": ""}, '"query" contradicts "uri"'),
+        ({"uri": "users://shop/al/profile", "first": "al"}, 'unknown argument "first"'),
+        ({"segments": {"2": "al"}}, 'needs the argument "uri"'),
+        ({"uri": 7}, 'needs the argument "uri"'),
+    ],
+)
+def test_a_case_that_no_server_could_see_is_refused(args, said, folder, capsys):
+    case = {"name": "a", "principal": "al", "tool": "resource:read", "args": args, "expect": "allow"}
+    assert main(["test", str(folder(OWN, {"a.test.yaml": json.dumps({"cases": [case]})}))]) != 0
+    assert said in "".join(capsys.readouterr())

@@ -136,7 +136,7 @@ def test_policies_name_each_kind_and_decide_before_the_read(shop, govern, decisi
     govern(
         """
         permit (principal, action, resource == Tool::"resource:read")
-        when { context.args.uri like "users://*" && context.args.first != "bo b" };
+        when { context.args.uri like "users://*" && context.args.segments["1"] != "bo b" };
         permit (principal, action, resource in Label::"mcp_resource") when { context.args.uri like "docs://*" };
         permit (principal, action, resource == Tool::"prompt:brief") when { context.args.topic == "tea" };
         permit (principal, action, resource == Tool::"other");"""
@@ -161,7 +161,7 @@ def test_a_rule_on_a_uri_holds_however_it_is_listed_or_spelt(shop, govern, is_li
     shop.server.resource("users://{name}", name="user")(lambda name: f"Of {name}.")
     for name in ("al", "bob") * is_listed:
         shop.server.resource(f"users://{name}", name=name)(giving(f"Of {name}."))
-    for condition in ('context.args.uri == "users://bob"', 'context.args.first != "al"'):
+    for condition in ('context.args.uri == "users://bob"', 'context.args.segments["1"] != "al"'):
         govern(
             PERMIT + f'forbid (principal, action, resource in Label::"mcp_resource") when {{ {condition} }};'
         )
