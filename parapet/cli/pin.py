@@ -205,7 +205,7 @@ async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> 
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
 
-    from parapet.integrations import _mcp_releases
+    from parapet.integrations.mcp import releases
 
     async def note(response: Any) -> None:
         statuses.append(response.status_code)
@@ -215,20 +215,18 @@ async def _list(entry: Mapping[str, Any], log: IO[str], statuses: list[int]) -> 
         if url and (entry.get("type", entry.get("transport")) == "sse" or url.rstrip("/").endswith("/sse")):
             transport: Any = sse_client(url, headers)
         elif url:
-            http = _mcp_releases.http.AsyncClient(
-                headers=headers, timeout=None, event_hooks={"response": [note]}
-            )
+            http = releases.http.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]})
             transport = streamable_http_client(url, http_client=await stack.enter_async_context(http))
         else:
             given = {key: entry[key] for key in ("command", "args", "env", "cwd") if key in entry}
             transport = stdio_client(StdioServerParameters(**given), log)  # type: ignore[arg-type]  # A text file.
-        client = await stack.enter_async_context(_mcp_releases.connected(transport))
+        client = await stack.enter_async_context(releases.connected(transport))
         tools: list[Any] = []
         cursor = None
         while client.server_capabilities.tools is not None and len(tools) <= _MOST_TOOLS:
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            if not (cursor := getattr(page, _mcp_releases.spelled("next_cursor"))):
+            if not (cursor := getattr(page, releases.spelled("next_cursor"))):
                 break
         return tools, client.instructions
 

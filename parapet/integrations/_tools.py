@@ -10,16 +10,17 @@ import contextlib
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
-from parapet.errors import Refusal
+from parapet.errors import GovernanceDenied, GovernanceReviewRequired, Refusal
 from parapet.gate.block import current, process
 from parapet.gate.call import tool_call
 from parapet.gate.decide import keeper_for
-from parapet.gate.decorators import Governed, guard_of, with_guard
-from parapet.gate.guard import Guard, handed_over, marked
+from parapet.gate.decorators import Governed, guard_of, instance_of, with_guard
+from parapet.gate.guard import Guard, Invocation, handed_over, marked
 from parapet.gate.prompts import Prompt
 from parapet.gate.signature import Args, Kwargs
 from parapet.gate.witness import note_history
@@ -30,6 +31,7 @@ Function = Callable[..., Any]
 REMEMBERED_TOOLS = 2048
 MALFORMED = {"malformed arguments": True}
 """Put in place of malformed arguments that a framework would otherwise repair, or pause for."""
+_pauses: ContextVar[list[str] | None] = ContextVar("parapet_pauses", default=None)
 
 
 def gated(function: Function, name: str, injected: Iterable[str] = ()) -> Function:
@@ -180,3 +182,54 @@ def deny(name: str, cause: str) -> str:
     """Audit the denial of a call that cannot be put to the policies, and return its reason."""
     call = tool_call(name, None, raises=False).but(refusal=Refusal(cause))
     return keeper_for(call.block).enforce(call).verdict.reason
+
+
+# A call that is not allowed: the model is told, or the run pauses for a review.
+
+
+def denial_in(error: BaseException | None, link: str = "__cause__") -> GovernanceDenied | None:
+    """The denial that a framework has wrapped in errors of its own, if there is one."""
+    for _ in range(10):  # Causes can form a ring.
+        if error is None or isinstance(error, GovernanceDenied):
+            return error
+        error = getattr(error, link)
+    return None
+
+
+def hold_of(denied: GovernanceDenied, function: Function) -> dict[str, str] | None:
+    """What to pause with, if it was `function` itself that was held.
+
+    A hold from inside a tool cannot pause the run: resuming would run the tool's first half again.
+    """
+    guard, block = decorator_of(function)[0], current.get()
+    if not (isinstance(denied, GovernanceReviewRequired) and guard and block):
+        return None
+    name = guard.resource.name
+    if not any((held.review_id, held.name) == (denied.review_id, name) for held in block.held.values()):
+        return None
+    if (pauses := _pauses.get()) is not None:
+        pauses.append(str(denied))
+    return {"review_id": denied.review_id, "tool": name, "reason": str(denied)}
+
+
+@contextlib.contextmanager
+def sub_agent_pauses() -> Iterator[list[str]]:
+    """The reasons for which agents paused inside one tool call. Some frameworks drop such a pause."""
+    reasons: list[str] = []
+    token = _pauses.set(reasons)
+    try:
+        yield reasons
+    finally:
+        _pauses.reset(token)
+
+
+async def is_held(function: Function, args: Args, kwargs: Kwargs) -> bool:
+    """For a framework that asks before the call. Only a hold leaves a trace: it is queued and audited."""
+    if isinstance(function, functools.partial):
+        return await is_held(function.func, (*function.args, *args), function.keywords | kwargs)
+    guard, _ = decorator_of(function)
+    if guard is None:
+        return False
+    instance = instance_of(function)
+    receiver = (instance,) if guard.binder.receiver and instance is not None else ()
+    return await Invocation(guard, function, receiver, args, kwargs).held_async() is not None

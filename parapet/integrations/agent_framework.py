@@ -24,9 +24,8 @@ from parapet.gate.block import Reentry, current
 from parapet.gate.definitions import Definition
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.spending import Meter
-from parapet.integrations import CannotGovern, _denials, _offers, _prompts, _tools
-from parapet.integrations._answers import Form, Kind
-from parapet.integrations._streamed import Early, Piece, Streamed
+from parapet.integrations import CannotGovern, _offers, _prompts, _tools
+from parapet.integrations._answers import Early, Form, Kind, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
 from parapet.parts import Author, Part, unread_file
 from parapet.policy.vocabulary import MCP_PROMPT
@@ -300,7 +299,7 @@ def _read(part: Content) -> tuple[Kind, Any]:
         return Kind.TEXT if part.type == "text" else Kind.THINKING, part.text or ""
     if part.type == "function_call":
         return Kind.CALL, None
-    return Kind.MEDIA if part.type in ("data", "uri", "hosted_file") else Kind.OTHER, None
+    return Kind.MEDIA if part.type in _FILES else Kind.OTHER, None
 
 
 def _quotes(part: Content) -> list[str | None]:
@@ -369,7 +368,7 @@ class _ToolMiddleware(FunctionMiddleware):
             )
             function, self.has_run = _function(tool), True
             try:
-                with _denials.sub_agent_pauses() as pauses:
+                with _tools.sub_agent_pauses() as pauses:
                     context.result = await _invoke(tool, function, context, call_id)
                 return
             except (ToolExecutionException, UserInputRequiredException):  # How as_tool() ends on a pause.
@@ -378,7 +377,7 @@ class _ToolMiddleware(FunctionMiddleware):
                 context.result, hold = pauses[-1], None
             except GovernanceDenied as denied:
                 # Not an error: after three of those, the framework takes the agent's tools away.
-                context.result, hold = str(denied), _denials.hold_of(denied, function)
+                context.result, hold = str(denied), _tools.hold_of(denied, function)
         if hold:
             context.result = _approval_request(context, hold)
             raise MiddlewareTermination(hold["reason"])

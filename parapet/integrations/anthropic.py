@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from parapet.integrations import _clients, _requests
+from parapet.integrations import _clients
 from parapet.integrations._versions import importing, is_before, needs
 
 with importing("anthropic", "anthropic", needed_by=__name__):
@@ -66,10 +66,10 @@ class _AsyncAnthropic(_Anthropic, _clients.AsyncGated):
     pass
 
 
-def _read(options: Any) -> _requests.Prompts:
+def _read(options: Any) -> _clients.Prompts:
     def put_back(requests: list[Any]) -> None:
         options.json_data = {**options.json_data, "requests": requests}
 
-    if _requests.path_of(options).endswith("/messages/batches"):
-        return _requests.batch_of(options.json_data.get("requests"), "params", put_back)
-    return _requests.whole_request(options)
+    if _clients.path_of(options).endswith("/messages/batches"):
+        return _clients.batch_of(options.json_data.get("requests"), "params", put_back)
+    return _clients.whole_request(options)

@@ -22,14 +22,15 @@ with importing("fastmcp", "fastmcp", needed_by=__name__):
     from fastmcp.tools.tool_transform import TransformedTool
     from fastmcp.utilities.versions import VersionSpec
 
-    from parapet.integrations import _mcp_releases, mcp
+    from parapet.integrations import mcp
+    from parapet.integrations.mcp import releases
 
     needs(FastMCP, "_mcp_server", "list_tools", "get_tool", "get_tool_by_hash", "get_app_tool")
     needs(FastMCP, "read_resource", "render_prompt")
     needs(FunctionTool, "_run", "run")
     needs(FastMCPProviderTool, "_server", "_original_name")
     needs(ProxyTool, "_backend_name")
-    needs(dependencies, "get_http_headers")  # `_mcp_proxies` wraps it.
+    needs(dependencies, "get_http_headers")  # `asgi.mcp_proxies` wraps it.
 
 __all__ = ["GovernedServer"]
 
@@ -43,7 +44,7 @@ class GovernedServer(FastMCP[Any]):
     def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._hides = hide_denied_tools
-        _mcp_releases.add_middleware(self._mcp_server, [mcp.gate_listings, mcp.gate_asides], first=True)
+        releases.add_middleware(self._mcp_server, [mcp.gate_listings, mcp.gate_asides], first=True)
 
     async def list_tools(self, *, run_middleware: bool = True) -> Any:
         tools = await super().list_tools(run_middleware=run_middleware)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from parapet.errors import ignoring_faults
 from parapet.gate.block import current
-from parapet.integrations import _clients, _requests
-from parapet.integrations._requests import Prompts
+from parapet.integrations import _clients
+from parapet.integrations._clients import Prompts
 from parapet.integrations._versions import importing, needs
 
 with importing("openai", "openai", needed_by=__name__):
@@ -63,14 +63,14 @@ class _RequestPrompts:
     name: str
 
     def __call__(self, options: Any) -> Prompts:
-        path, body = _requests.path_of(options), options.json_data or {}
+        path, body = _clients.path_of(options), options.json_data or {}
         if _UPLOAD_PART.fullmatch(path):
             return Prompts([{}], unread="upload_parts")
         if options.files and body.get("purpose") == "batch":
-            prompts = _requests.batch_file(options)
+            prompts = _clients.batch_file(options)
             prompts.on_sent = self._remember_file
         else:
-            prompts = _requests.whole_request(options)
+            prompts = _clients.whole_request(options)
         if any(_is_tokens(each.get(field)) for each in prompts.bodies for field in ("input", "prompt")):
             prompts.unread = "token_ids"
         if path.endswith("/batches") and (self.name, _user(), body.get("input_file_id")) not in _gated_files:

@@ -9,8 +9,8 @@ import pytest
 
 from parapet import Governor, PolicyError, Principal
 from parapet.cli import main
-from parapet.integrations._mcp_releases import MCPServer
 from parapet.integrations.asgi import GovernanceMiddleware
+from parapet.integrations.mcp.releases import MCPServer
 from parapet.policy.load import Backends, load
 from parapet.policy.load.folder import read_folder
 from parapet.policy.load.pins import Remote

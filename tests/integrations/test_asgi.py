@@ -20,10 +20,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from parapet import Governor, governance, governed_answer, governed_tool
-from parapet.integrations import _mcp_releases
-from parapet.integrations._mcp_releases import IS_V1, MCPServer, connected, spelled
 from parapet.integrations.asgi import GovernanceMiddleware, header
-from parapet.integrations.mcp import GovernedServer
+from parapet.integrations.mcp import GovernedServer, releases
+from parapet.integrations.mcp.releases import IS_V1, MCPServer, connected, spelled
 from tests.support import CARD, PERMIT, forbid_tool
 from tests.support.idp import DISCOVERY, ScriptedIdP
 from tests.support.web import served
@@ -365,7 +364,7 @@ def mcp_app(idp, kind=MCPServer, **options):
 def test_each_mcp_call_runs_with_the_token_that_it_came_with(idp, staff, decisions, kind, mode, stateless):
     async def run(url):
         async with (
-            _mcp_releases.http.AsyncClient(headers=staff) as http,
+            releases.http.AsyncClient(headers=staff) as http,
             connected(
                 streamable_http_client(url + "/mcp", http_client=http), **{} if IS_V1 else {"mode": mode}
             ) as client,

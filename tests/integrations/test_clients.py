@@ -31,7 +31,7 @@ from parapet import (
     governed_answer,
     governed_model,
 )
-from parapet.integrations import _requests
+from parapet.integrations import _clients
 from parapet.integrations import anthropic as for_anthropic
 from parapet.integrations import openai as for_openai
 from tests.integrations.frameworks.common import GROUNDED, Recorder
@@ -500,7 +500,7 @@ def test_uploads(govern, wire, monkeypatch, sdk, is_async):
     finish(create, file=("notes.txt", io.BytesIO(f"Pay {CARD}.".encode())))
     finish(create, file=io.BytesIO(picture))
     assert list(map(uploaded, wire.sent)) == [f"Pay {REDACTED}.".encode(), picture]
-    monkeypatch.setattr(_requests, "MAX_UPLOAD_BYTES", 4)
+    monkeypatch.setattr(_clients, "MAX_UPLOAD_BYTES", 4)
     assert "larger than" in str(denial(finish, create, file=io.BytesIO(b"12345")))
 
 

@@ -17,18 +17,16 @@ from parapet.integrations._versions import SUPPORTED, requirements
 
 ROOT = Path(__file__).parents[2]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-OWN_MODULES = tuple(
-    f"parapet.integrations._{name}_" for name in ("langchain", "openai", "adk", "pydantic", "mcp")
-)
+OWN_MODULES = tuple(f"parapet.integrations.{extra.replace('-', '_')}." for extra in SUPPORTED)
 
 
 def import_anew(extra):
-    """The adapter's code runs again, and that of its private modules too. Nothing of it is kept."""
+    """The adapter's code runs again, and that of its package's modules too. Nothing of it is kept."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in sys.modules if name.startswith(OWN_MODULES)]:
             patch.delitem(sys.modules, name)
             patch.delattr(name)
-        runpy.run_path(str(ROOT / f"parapet/integrations/{extra.replace('-', '_')}.py"))
+        runpy.run_path(sys.modules[f"parapet.integrations.{extra.replace('-', '_')}"].__file__)
 
 
 @pytest.fixture(params=SUPPORTED)
@@ -78,7 +76,7 @@ def test_a_failed_import_names_the_release_or_the_missing_extra():
 
 def test_each_private_name_that_an_adapter_uses_is_checked():
     """One that it imports is checked by the import."""
-    trees = [ast.parse(path.read_text()) for path in (ROOT / "parapet/integrations").glob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in (ROOT / "parapet/integrations").rglob("*.py")]
     used, known = set(), {"_replace", "_getframe"}
     for node in (node for tree in trees for node in ast.walk(tree)):
         match node:

@@ -15,8 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from parapet.gate.block import current
 from parapet.integrations import fastmcp as governed_fastmcp
 from parapet.integrations import mcp as governed_mcp
-from parapet.integrations._mcp_releases import IS_V1, Context, MCPServer, ToolError, connected, http
 from parapet.integrations.asgi import GovernanceMiddleware
+from parapet.integrations.mcp.releases import IS_V1, Context, MCPServer, ToolError, connected, http
 from tests.integrations.frameworks.script import BaseDriver
 from tests.support.web import served
 

@@ -25,8 +25,8 @@ from pydantic_ai import ApprovalRequired, CallDeferred, RunContext
 from parapet import governance, governed_tool
 from parapet.gate.guard import Guard
 from parapet.integrations import CannotGovern
-from parapet.integrations import _mcp_releases as mcpserver
 from parapet.integrations._tools import gated
+from parapet.integrations.mcp import releases as mcpserver
 from tests.integrations.frameworks.common import CAP, NO_MONEY, REDACTED, effects, no_cards, redact
 from tests.support import CARD, PERMIT, denial
 

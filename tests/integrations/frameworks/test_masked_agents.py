@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from parapet import governance
-from parapet.integrations._mcp_releases import MCPServer
+from parapet.integrations.mcp.releases import MCPServer
 from tests.integrations.frameworks import AGENTS
 from tests.integrations.frameworks.common import MANAGER, RETRIED, run
 from tests.integrations.frameworks.script import Script, call

@@ -16,9 +16,9 @@ from fastmcp.server.providers.proxy import FastMCPProxy, ProxyClient
 import parapet
 from parapet import Principal
 from parapet.cli import main
-from parapet.integrations._mcp_releases import MCPError, http
 from parapet.integrations.asgi import GovernanceMiddleware, header
 from parapet.integrations.fastmcp import GovernedServer
+from parapet.integrations.mcp.releases import MCPError, http
 from tests.support import PERMIT
 from tests.support.web import served
 from tests.test_docs import blocks

@@ -22,7 +22,7 @@ from mcp.types import (
 
 from parapet import governed_tool
 from parapet.integrations import CannotGovern, fastmcp, mcp
-from parapet.integrations._mcp_releases import Context, MCPError, MCPServer, ToolError, spelled
+from parapet.integrations.mcp.releases import Context, MCPError, MCPServer, ToolError, spelled
 from tests.integrations.frameworks.common import DENIED, MANAGER, NO_MONEY, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.mcp_driver import Driver, FastDriver, ProxyDriver
 from tests.support import CARD, PERMIT

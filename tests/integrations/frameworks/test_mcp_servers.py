@@ -8,7 +8,7 @@ from fastmcp.tools import Tool
 
 from parapet import governed_tool
 from parapet.integrations import CannotGovern, fastmcp, mcp
-from parapet.integrations._mcp_releases import Context
+from parapet.integrations.mcp.releases import Context
 from tests.integrations.frameworks.common import (
     CAP,
     DENIED,

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from parapet import governance, governed_model, governed_tool
-from parapet.integrations._mcp_releases import MCPServer, ToolError
+from parapet.integrations.mcp.releases import MCPServer, ToolError
 from tests.integrations.frameworks import AGENTS
 from tests.integrations.frameworks.common import MANAGER, run
 from tests.integrations.frameworks.script import Script, call

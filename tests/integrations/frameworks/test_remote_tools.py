@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 import parapet
 from parapet.cli import main
-from parapet.integrations._mcp_releases import MCPServer
 from parapet.integrations._versions import is_before
+from parapet.integrations.mcp.releases import MCPServer
 from tests.integrations.frameworks.common import DENIED, GROUNDED, MANAGER, REDACTED, REVIEW, effects, redact
 from tests.integrations.frameworks.script import Script, call
 from tests.support import CARD, PERMIT

@@ -10,7 +10,7 @@ from typing import Any
 
 from parapet.errors import GovernanceDenied
 from parapet.gate.block import Reentry, carried, current
-from parapet.integrations import CannotGovern, _denials, _offers, _prompts, _tools
+from parapet.integrations import CannotGovern, _offers, _prompts, _tools
 from parapet.integrations._versions import importing, needs
 from parapet.principal import names
 
@@ -26,9 +26,9 @@ with importing("adk", "google", "google.adk", needed_by=__name__):
     from google.adk.tools.set_model_response_tool import SetModelResponseTool
     from google.genai import types
 
-    from parapet.integrations import _adk_offers
-    from parapet.integrations._adk_history import DeferredHistory
-    from parapet.integrations._adk_model import ModelCall, said_in
+    from parapet.integrations.adk import offers
+    from parapet.integrations.adk.history import DeferredHistory
+    from parapet.integrations.adk.model import ModelCall, said_in
 
     needs(BasePlugin, "before_model_callback", "after_model_callback", "before_tool_callback")
     needs(BasePlugin, "before_agent_callback")
@@ -92,7 +92,7 @@ class GovernedRunner(Runner):
             for event in await history.requests_again():
                 yield event
         except RuntimeError as error:  # What a plugin raises is wrapped.
-            if not (denied := _denials.denial_in(error)):
+            if not (denied := _tools.denial_in(error)):
                 raise
         else:
             return
@@ -104,7 +104,7 @@ class GovernedRunner(Runner):
 
 def _is_no_denial(record: logging.LogRecord) -> bool:
     """A denial is audited and raised. The ADK would also log it as a crash, three times."""
-    return not (record.exc_info and _denials.denial_in(record.exc_info[1]))
+    return not (record.exc_info and _tools.denial_in(record.exc_info[1]))
 
 
 class _Plugin(BasePlugin):
@@ -118,7 +118,7 @@ class _Plugin(BasePlugin):
         self.ungated, self.hides = ungated, hides
 
     async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
-        _adk_offers.gate_resources(agent, lambda context: _plugin_of(context) is not None)
+        offers.gate_resources(agent, lambda context: _plugin_of(context) is not None)
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: LlmRequest) -> None:
         agent: LlmAgent = callback_context._invocation_context.agent
@@ -157,7 +157,7 @@ async def _prompt(callback_context: Any, llm_request: LlmRequest) -> None:
         return
     invocation, history = callback_context._invocation_context, _history_of(callback_context)
     _prompts.refuse_hosted(_out_of_reach(invocation.agent, llm_request), plugin.ungated)
-    await _adk_offers.offer(llm_request, _gated_function, hides=plugin.hides)
+    await offers.offer(llm_request, _gated_function, hides=plugin.hides)
     try:
         await invocation._parapet_call.open(llm_request)
     except GovernanceDenied:
@@ -198,7 +198,7 @@ class _ToolRun:
             return await self._run(tool, args, tool_context)
         if _tools.is_malformed(args):
             return {"error": _tools.deny_malformed(tool.name)}
-        if reason := await _offers.refusal(_adk_offers.definition(tool)):
+        if reason := await _offers.refusal(offers.definition(tool)):
             return {"error": reason}
         if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
             return {"error": "This tool call is rejected."}
@@ -214,13 +214,13 @@ class _ToolRun:
                 tool.name, schema, args, lambda allowed: self._run(tool, allowed, tool_context)
             )
         try:
-            with _denials.sub_agent_pauses() as pauses:
+            with _tools.sub_agent_pauses() as pauses:
                 result = await running
             return {"error": pauses[-1]} if pauses and isinstance(tool, AgentTool) else result
         except Exception as error:
-            if not (denied := _denials.denial_in(error)):
+            if not (denied := _tools.denial_in(error)):
                 raise
-        if hold := _denials.hold_of(denied, function):
+        if hold := _tools.hold_of(denied, function):
             tool_context.request_confirmation(hint=hold["reason"], payload=hold)
             tool_context.actions.skip_summarization = True
             if tool_context.tool_confirmation and (history := _history_of(tool_context)):

@@ -14,9 +14,8 @@ from parapet.errors import GovernanceDenied
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.release import Pace
 from parapet.gate.spending import Meter
-from parapet.integrations import CannotGovern, _answers, _denials, _offers, _prompts, _tools
-from parapet.integrations._answers import Form, Kind
-from parapet.integrations._streamed import Early, Piece, Streamed
+from parapet.integrations import CannotGovern, _answers, _offers, _prompts, _tools
+from parapet.integrations._answers import Early, Form, Kind, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
 from parapet.parts import Author, Part, unread_file
 from parapet.principal import names
@@ -33,7 +32,7 @@ with importing("pydantic-ai", "pydantic_ai", needed_by=__name__):
     from pydantic_ai.toolsets.combined import _CombinedToolsetTool
     from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-    from parapet.integrations import _pydantic_offers
+    from parapet.integrations.pydantic_ai import offers
 
     needs(AbstractCapability, "get_ordering", "get_wrapper_toolset", "before_tool_validate")
     needs(WrapperModel, "request", "request_stream", "count_tokens")
@@ -196,7 +195,7 @@ class _GatedModel(WrapperModel):
         self, messages: Any, parameters: ModelRequestParameters, meter: Meter
     ) -> tuple[Any, Any]:
         _prompts.refuse_hosted((tool.kind for tool in parameters.native_tools), self._ungated)
-        parameters = await _pydantic_offers.offered(parameters, hides=self._hides, model=self.model_name)
+        parameters = await offers.offered(parameters, hides=self._hides, model=self.model_name)
         shown = _PydanticPrompt(_SHAPE.show([messages, parameters.instruction_parts]))
         if (allowed := await _prompts.check(shown, self.model_name, meter)) is shown:
             return messages, parameters
@@ -291,7 +290,7 @@ class _PydanticPrompt(Prompt):
                 if author is Author.USER and _has_file(getattr(part, "content", None)):
                     yield unread_file()
                 for text in _texts(getattr(part, "content", None)):
-                    text = _pydantic_offers.own_words(part, text) if author is Author.INSTRUCTIONS else text
+                    text = offers.own_words(part, text) if author is Author.INSTRUCTIONS else text
                     yield Part(
                         Author.MODEL if any(tag in text for tag in _QUOTES_THE_MODEL) else author, text
                     )
@@ -380,18 +379,18 @@ class _Toolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, Any]:
         tools = await self.wrapped.get_tools(ctx)
-        self.apply(_pydantic_offers.note_instructions)
+        self.apply(offers.note_instructions)
         function_of = _function_of if self.hides else None
-        return {name: _pydantic_offers.noted(tool, function_of) for name, tool in tools.items()}
+        return {name: offers.noted(tool, function_of) for name, tool in tools.items()}
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
-        if reason := await _offers.refusal(_pydantic_offers.definition(tool.tool_def)):
+        if reason := await _offers.refusal(offers.definition(tool.tool_def)):
             raise ToolFailed(reason)
         _tools.recall(lambda: _said_in(ctx.messages), tool_args, is_resumed=ctx.tool_call_approved)
         schema = tool.tool_def.parameters_json_schema
         governed, function = _governed(tool, name) or (None, _tools.opaque(name, schema))
         try:
-            with _denials.sub_agent_pauses() as pauses:
+            with _tools.sub_agent_pauses() as pauses:
                 if governed:
                     return await self.wrapped.call_tool(name, tool_args, ctx, governed)
                 return await _tools.call_opaque(
@@ -402,7 +401,7 @@ class _Toolset(WrapperToolset[Any]):
                 raise
             raise ToolFailed(pauses[-1]) from None
         except GovernanceDenied as denied:
-            hold = _denials.hold_of(denied, function)
+            hold = _tools.hold_of(denied, function)
             raise (ApprovalRequired(hold) if hold else ToolFailed(str(denied))) from None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from parapet.errors import GovernanceDenied, GovernanceReviewRequired
 from parapet.gate.definitions import Definition
 from parapet.gate.guard import Invocation, invocations
-from parapet.integrations import CannotGovern, _denials, _mcp_reads, _offers, _tools
+from parapet.integrations import CannotGovern, _mcp_reads, _offers, _tools
 from parapet.integrations._versions import importing, is_before, needs
 from parapet.policy.vocabulary import MCP_PROMPT, MCP_RESOURCE
 from parapet.values.definitions import Body
@@ -20,8 +20,8 @@ with importing("mcp", "mcp", needed_by=__name__):
     from mcp.types import CallToolResult, TextContent
     from pydantic import BaseModel
 
-    from parapet.integrations import _mcp_releases
-    from parapet.integrations._mcp_releases import (
+    from parapet.integrations.mcp import releases
+    from parapet.integrations.mcp.releases import (
         IS_V1,
         Context,
         MCPServer,
@@ -65,7 +65,7 @@ class GovernedServer(MCPServer[Any]):
         super().__init__(*args, **kwargs)
         self._hides = hide_denied_tools
         gates: list[Any] = [gate_listings, gate_asides, *[self._gate_extensions] * _HAS_PROVIDERS]
-        _mcp_releases.add_middleware(vars(self)["_mcp_server"] if IS_V1 else self, gates)
+        releases.add_middleware(vars(self)["_mcp_server"] if IS_V1 else self, gates)
 
     async def list_tools(self) -> list[Any]:
         def definition(tool: Any) -> Definition:
@@ -92,7 +92,7 @@ class GovernedServer(MCPServer[Any]):
         try:
             return await governed.run(arguments, context, convert_result=True)
         except ToolError as error:
-            if denied := _denials.denial_in(error):
+            if denied := _tools.denial_in(error):
                 return error_result(denied)
             raise
 
@@ -225,7 +225,7 @@ async def gate_asides(ctx: Any, call_next: Any) -> Any:
 
     token = invocations.set(started)
     try:
-        return await _mcp_releases.with_outgoing(gate, ctx, call_next)
+        return await releases.with_outgoing(gate, ctx, call_next)
     finally:
         invocations.reset(token)
 
@@ -236,7 +236,7 @@ def denials_as_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if denied := _denials.denial_in(error, link="__context__" if _DROPS_CAUSES else "__cause__"):
+        if denied := _tools.denial_in(error, link="__context__" if _DROPS_CAUSES else "__cause__"):
             raise _denial_error(denied) from None
         raise
 

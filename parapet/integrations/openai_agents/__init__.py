@@ -16,8 +16,7 @@ import wrapt
 from parapet.gate.release import Pace
 from parapet.gate.spending import Meter
 from parapet.integrations import CannotGovern, _answers, _prompts, _tools
-from parapet.integrations._answers import Form, Kind
-from parapet.integrations._streamed import Early, Piece, Streamed
+from parapet.integrations._answers import Early, Form, Kind, Piece, Streamed
 from parapet.integrations._versions import importing, is_before, needs
 from parapet.principal import names
 from parapet.values.streams import close_async
@@ -38,8 +37,8 @@ with importing("openai-agents", "agents", needed_by=__name__):
     from agents import tool as sdk_tools
     from openai.types.responses import ResponseOutputText, ResponseTextDeltaEvent
 
-    from parapet.integrations._openai_prompts import InputItems
-    from parapet.integrations._openai_tools import ToolRun, governed, offered
+    from parapet.integrations.openai_agents.prompts import InputItems
+    from parapet.integrations.openai_agents.tools import ToolRun, governed, offered
 
     needs(Agent, "get_all_tools")
     needs(Model, "get_response", "stream_response")

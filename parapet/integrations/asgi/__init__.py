@@ -14,7 +14,9 @@ from parapet.gate import workers
 from parapet.gate.block import Reentry, current, governance
 from parapet.governor import Governor
 from parapet.identity import AuthenticationFailed, IssuerUnavailable
-from parapet.integrations._asgi_reply import (
+from parapet.integrations.asgi.mcp_proxies import TOKEN_KEY, keep_headers_back
+from parapet.integrations.asgi.mcp_sessions import Seal
+from parapet.integrations.asgi.replies import (
     POLICY_VIOLATION,
     HttpProblem,
     Message,
@@ -23,8 +25,6 @@ from parapet.integrations._asgi_reply import (
     Send,
     problem_for,
 )
-from parapet.integrations._mcp_proxies import TOKEN_KEY, keep_headers_back
-from parapet.integrations._mcp_sessions import Seal
 from parapet.principal import Principal, names
 from parapet.values.streams import OpenStreams
 

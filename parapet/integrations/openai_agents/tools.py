@@ -14,7 +14,7 @@ from agents.tool_context import ToolContext
 
 from parapet.errors import GovernanceDenied
 from parapet.gate.definitions import Definition
-from parapet.integrations import _denials, _offers, _tools
+from parapet.integrations import _offers, _tools
 from parapet.integrations._versions import is_before, needs
 
 needs(FunctionTool, "__wrapped__", "_output_type_adapter", "on_invoke_tool", "needs_approval")
@@ -129,14 +129,14 @@ class ToolRun:
         name = self._tool.name
         if self._function is None:
             given = _tools.with_defaults(self._schema, json.loads(arguments))
-            return await _denials.is_held(_tools.opaque(name, self._schema), (None,), given)
+            return await _tools.is_held(_tools.opaque(name, self._schema), (None,), given)
         function, _, echo = self._rebuilt()
         context = ToolContext(context.context, tool_name=name, tool_call_id=call_id, tool_arguments=arguments)
         try:
             args, kwargs = await echo.on_invoke_tool(context, arguments)
         except ModelBehaviorError:
             return False  # The call fails in the same way, and tells the model.
-        return await _denials.is_held(function, args, kwargs)
+        return await _tools.is_held(function, args, kwargs)
 
     def _rebuilt(self) -> tuple[Callable[..., Any], FunctionTool, FunctionTool]:
         function = _tools.gated(self._function, self._tool.name)  # type: ignore[arg-type]  # It has one.

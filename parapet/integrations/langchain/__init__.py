@@ -26,10 +26,9 @@ with importing("langchain", "langchain", "langgraph", needed_by=__name__):
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command
 
-    from parapet.integrations._langchain_prompts import shown
-    from parapet.integrations._langchain_replies import ChatReply, charge, unstreamed
-    from parapet.integrations._langchain_stream import TokenRelay, at_once
-    from parapet.integrations._langchain_tools import governed, offered, pause_or_refuse, recall, refusal_of
+    from parapet.integrations.langchain.messages import ChatReply, charge, shown, unstreamed
+    from parapet.integrations.langchain.stream import TokenRelay, at_once
+    from parapet.integrations.langchain.tools import governed, offered, pause_or_refuse, recall, refusal_of
 
     needs(AgentMiddleware, "wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
     needs(AgentMiddleware, "after_agent", "aafter_agent", "state_schema")

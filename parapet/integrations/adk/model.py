@@ -17,8 +17,7 @@ from google.genai import types
 from parapet.gate.prompts import Prompt, result_part
 from parapet.gate.spending import Meter
 from parapet.integrations import _answers, _offers, _prompts
-from parapet.integrations._answers import Form, Kind
-from parapet.integrations._streamed import Early
+from parapet.integrations._answers import Early, Form, Kind
 from parapet.integrations._versions import is_before
 from parapet.parts import Author, Part, unread_file
 from parapet.values.views import Shape, restore, without_stale_thinking

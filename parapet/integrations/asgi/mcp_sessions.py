@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hmac
 
-from parapet.integrations._asgi_reply import Message, Scope, Send
+from parapet.integrations.asgi.replies import Message, Scope, Send
 from parapet.principal import Principal
 
 _HEADER = b"mcp-session-id"

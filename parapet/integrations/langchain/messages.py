@@ -1,4 +1,4 @@
-"""A LangChain model's response, held back from the run's streams and laid out for the answer gate."""
+"""LangChain's messages as the gates read them. A response is also held back from the run's streams."""
 
 from __future__ import annotations
 
@@ -10,19 +10,23 @@ from typing import Any
 import wrapt
 from langchain.agents.middleware import ModelResponse
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from pydantic import TypeAdapter
 
+from parapet.gate.prompts import Prompt, read_prompt
 from parapet.integrations import CannotGovern, _tools
 from parapet.integrations._answers import Form, Kind
+from parapet.parts import Part
+from parapet.values.views import Shape, restore, without_stale_thinking
 
 _WORDS = {"text": Kind.TEXT, "refusal": Kind.TEXT, "reasoning": Kind.THINKING}
 """Each of these blocks has its words under its own type's name."""
 _INVALID = "The structured response is not valid."
 _MEDIA = ("image", "image_url", "audio", "video", "file", "text-plain")
+_THINKING = ("thinking", "reasoning", "reasoning_content", "redacted_thinking")
 
 
 class _Muted(wrapt.ObjectProxy[Any]):
@@ -147,3 +151,44 @@ def _write(part: Any, new: Any) -> Any:
 
 def _quotes(part: Any) -> list[str | None]:
     return [each.get("cited_text") for each in part.get("annotations") or ()]
+
+
+# Prompts, laid out for the model gate and read as a conversation.
+
+
+def shown(messages: list[BaseMessage | None]) -> Prompt:
+    return _LangChainPrompt(_SHAPE.show(messages))
+
+
+class _LangChainPrompt(Prompt):
+    def parts(self) -> list[Part]:
+        return read_prompt([_as_written(message) for message in restore([*self]) if message])
+
+
+def _as_written(message: BaseMessage) -> BaseMessage:
+    """A middleware passes a model's summary off as the user's words."""
+    is_summary = message.additional_kwargs.get("lc_source") == "summarization"
+    return AIMessage(message.content) if is_summary else message
+
+
+def _mend(old: Any, new: Any) -> Any:
+    if not isinstance(new, AIMessage) or isinstance(new.content, str):
+        return new
+    blocks = without_stale_thinking(old.content, new.content, _is_thinking)
+    new.content = [block if block in old.content else _unsigned(block) for block in blocks]
+    return new if new.content or new.tool_calls or new.invalid_tool_calls else None
+
+
+def _is_thinking(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in _THINKING
+
+
+def _unsigned(block: Any) -> Any:
+    """Gemini signs text too, and takes it without the signature."""
+    extras = block.get("extras") if isinstance(block, dict) and block.get("type") == "text" else None
+    if not extras:
+        return block
+    return {**block, "extras": {name: value for name, value in extras.items() if name != "signature"}}
+
+
+_SHAPE = Shape("langchain_core.messages", "content tool_calls invalid_tool_calls additional_kwargs", _mend)

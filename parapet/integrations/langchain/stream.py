@@ -25,8 +25,7 @@ from langchain_core.tracers import _streaming
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
 from parapet.gate.release import Pace
-from parapet.integrations._answers import Kind
-from parapet.integrations._streamed import Early
+from parapet.integrations._answers import Early, Kind
 from parapet.integrations._versions import is_before, needs
 
 needs(_StreamingCallbackHandler, "tap_output_aiter", "tap_output_iter")

@@ -18,9 +18,9 @@ from langgraph.types import interrupt
 from parapet.errors import GovernanceDenied
 from parapet.gate.definitions import Definition
 from parapet.gate.signature import injected_parameters
-from parapet.integrations import CannotGovern, _denials, _offers, _tools
-from parapet.integrations._langchain_prompts import shown
+from parapet.integrations import CannotGovern, _offers, _tools
 from parapet.integrations._versions import needs
+from parapet.integrations.langchain.messages import shown
 
 needs(BaseTool, "_run", "_arun")
 
@@ -122,7 +122,7 @@ def _injected(function: Callable[..., Any], schema: type | None, by_name: str) -
 
 
 def pause_or_refuse(request: ToolCallRequest, denied: GovernanceDenied, function: Any) -> ToolMessage:
-    hold = _denials.hold_of(denied, function)
+    hold = _tools.hold_of(denied, function)
     while hold:
         interrupt(hold)  # Returns once for each earlier resume, none of which approves anything.
     return _error(request, str(denied))
