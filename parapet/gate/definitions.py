@@ -147,17 +147,22 @@ class Screen:
         keep_structure(definition.name, definition.body, state.payload)
         return Verdict("allow", PERMITTED, tuple(rule for rule in verdict.rules if rule.transform))
 
-    def could_pass(self, resource: Resource, asking: Call) -> bool:
-        """False only if every call of the tool by the caller of `asking` would be denied."""
+    def could_pass(self, resource: Resource, asking: Call, args: Mapping[str, Any] | None = None) -> bool:
+        """False only if the caller of `asking` would be denied every call of the tool that has `args`."""
         if (principal := asking.principal) is None:
             return False
-        plan = Call(TOOL, resource, asking.block, principal, None).plan(self._at_best, principal)
-        verdict = plan.decide(principal, {})
+        policies = self._at_best if args is None else self._at_best_with_args
+        plan = Call(TOOL, resource, asking.block, principal, None).plan(policies, principal)
+        verdict = plan.decide(principal, {} if args is None else {"args": args})
         return verdict.effect != "deny" or bool(verdict.errors)
 
     @functools.cached_property
     def _at_best(self) -> Policies:
         return excerpts.at_best(self._policies)
+
+    @functools.cached_property
+    def _at_best_with_args(self) -> Policies:
+        return excerpts.at_best(self._policies, knows_args=True)
 
     @functools.cached_property
     def _alters(self) -> Policies:

@@ -5,18 +5,22 @@ So every rule for tools and their results covers it. No tool may have such a nam
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from parapet.errors import Refusal
+from parapet.gate import workers
 from parapet.gate.block import current
 from parapet.gate.call import tool_call
 from parapet.gate.decide import keeper_for
 from parapet.gate.definitions import screen_of
 from parapet.integrations import CannotGovern, _tools
-from parapet.policy.vocabulary import MCP_PROMPT, MCP_READ
+from parapet.policy.vocabulary import MCP_PROMPT, MCP_READ, Resource, labels_by_name
 from parapet.values import uris
 
+T = TypeVar("T")
+
+_READ = Resource("Tool", MCP_READ, frozenset(labels_by_name(MCP_READ)))
 UNLISTED = "unlisted"
 """In place of a name that no prompt has. The caller wrote it, so it stays out of logs."""
 
@@ -34,6 +38,31 @@ async def resource(uri: str, read: Callable[[], Awaitable[Any]], own: Any = None
     if keeper.policies:
         screen_of(keeper.policies).notice_namespace(arguments["uri"])
     return await _tools.call_opaque(MCP_READ, {}, arguments, lambda _: read())
+
+
+async def readable(listed: Sequence[T], uri_of: Callable[[T], str | None]) -> list[T]:
+    """Without the resources that no read by this caller could pass. Leaving one out is no decision.
+
+    `uri_of` gives None for one that something else decides.
+    """
+    block = current.get()
+    policies = keeper_for(block).policies
+    asking = tool_call(MCP_READ, None).but(block=block, principal=block and block.principal)
+
+    def could_read(each: T) -> bool:
+        if (uri := uri_of(each)) is None:
+            return True
+        try:
+            return bool(policies and screen_of(policies).could_pass(_READ, asking, uris.arguments(uri)))
+        except Refusal:
+            return False
+
+    return await workers.gates.run_async(lambda: list(filter(could_read, listed)))
+
+
+def plain_uri(resource: Any) -> str | None:
+    """The URI by which a read of `resource` is decided, unless its function has a gate of its own."""
+    return None if _tools.decorator_of(getattr(resource, "fn", None))[0] else str(resource.uri)
 
 
 async def prompt(

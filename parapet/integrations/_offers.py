@@ -18,7 +18,7 @@ from parapet.gate.definitions import Definition, screen_of
 from parapet.gate.prompts import cause_of
 from parapet.integrations import _tools
 from parapet.policy.decide import Verdict
-from parapet.policy.load.pins import FIELDS, Remote
+from parapet.policy.load.pins import FIELDS, Pins, Remote
 from parapet.policy.vocabulary import MCP_KINDS, MODEL, Resource, labels_by_name
 from parapet.values.definitions import Body, shown_name, tools_in
 
@@ -193,9 +193,9 @@ def _asking(block: Block | None, model: str | None) -> Call:
     return Call(MODEL, _MODEL, block, block.principal if block else None, None, raises=False, model=model)
 
 
-def has_pins() -> bool:
+def pins() -> Pins | None:
     policies = keeper_for(current.get()).policies
-    return bool(policies and policies.pins)
+    return policies.pins if policies else None
 
 
 # Some frameworks join a server's text to the agent's instructions, which support answers and arguments.

@@ -15,16 +15,22 @@ from parapet.policy.load import Policies
 from parapet.policy.rule import PolicyRule
 from parapet.policy.vocabulary import MODEL, TOOL
 
+_ARGS = pst.GetAttr(pst.Var("context"), "args")
 
-def at_best(policies: Policies) -> Policies:
+
+def at_best(policies: Policies, *, knows_args: bool = False) -> Policies:
     """The tool gate for the luckiest call: each test of `context` comes out in the caller's favour.
 
     So what these deny without an error, the real ones deny for every call. The reverse does not hold.
+    With `knows_args`, the tests that read only `context.args` stay as they are.
     """
+    known = (_ARGS,) if knows_args else ()
 
     def lenient(rule: PolicyRule) -> PolicyRule:
         clauses = tuple(
-            dataclasses.replace(each, expr=_settled(each.expr, rule.grants != isinstance(each, pst.Unless)))
+            dataclasses.replace(
+                each, expr=_settled(each.expr, rule.grants != isinstance(each, pst.Unless), known)
+            )
             for each in rule.policy.clauses
         )
         return _rule(policies, dataclasses.replace(rule.policy, clauses=clauses), rule.ref)
@@ -47,20 +53,21 @@ def alters_alone(policies: Policies) -> Policies:
     return _with(policies, [*alters, _rule(policies, anyone, ref)])
 
 
-def _settled(expr: Any, truth: bool) -> Any:
-    """`expr` without `context`, made as near to `truth` as any context could make it."""
+def _settled(expr: Any, truth: bool, known: tuple[pst.Expr, ...]) -> Any:
+    """`expr` with no more of `context` than is `known`, made as near to `truth` as the rest could make it."""
     match expr:
         case pst.BinaryOp(op="and" | "or"):
             return dataclasses.replace(
-                expr, left=_settled(expr.left, truth), right=_settled(expr.right, truth)
+                expr, left=_settled(expr.left, truth, known), right=_settled(expr.right, truth, known)
             )
         case pst.UnaryOp("not", operand):
-            return pst.UnaryOp("not", _settled(operand, not truth))
-    return pst.BoolLit(truth) if _reads_context(expr) else expr
+            return pst.UnaryOp("not", _settled(operand, not truth, known))
+    return pst.BoolLit(truth) if _reads_context(expr, known) else expr
 
 
-def _reads_context(expr: pst.Expr) -> bool:
-    return expr == pst.Var("context") or any(map(_reads_context, exact.operands_of(expr)))
+def _reads_context(expr: pst.Expr, known: tuple[pst.Expr, ...]) -> bool:
+    unknown = (each for each in exact.operands_of(expr) if each not in known)
+    return expr == pst.Var("context") or any(_reads_context(each, known) for each in unknown)
 
 
 def _rule(policies: Policies, policy: pst.Template, ref: PolicyRef) -> PolicyRule:

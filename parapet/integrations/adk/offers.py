@@ -30,7 +30,7 @@ def _shown(declared: Any, tool: Any, function: Any = None) -> Definition:
     """The ADK rewords what it shows, so the pin is held to what was listed."""
     schema, output = (_schema(declared, field) for field in _SCHEMAS.values())
     shown = _offers.tool(declared.name, declared.description, schema or {}, function, outputSchema=output)
-    listed = getattr(tool, "raw_mcp_tool", None) if _offers.has_pins() else None
+    listed = getattr(tool, "raw_mcp_tool", None) if _offers.pins() else None
     return shown._replace(remote=_offers.as_listed(listed)) if listed else shown
 
 

@@ -32,7 +32,7 @@ with importing("mcp", "mcp", needed_by=__name__):
         spelled,
     )
 
-    needs(MCPServer, "list_tools", "call_tool", "read_resource", "get_prompt")
+    needs(MCPServer, "list_tools", "call_tool", "list_resources", "read_resource", "get_prompt")
     needs(MCPServer, "_tool_manager", "_resource_manager", "_prompt_manager")
     needs(ResourceManager, "_resources")
     if _HAS_PROVIDERS := not is_before("mcp", "2.4"):
@@ -58,7 +58,7 @@ _UNREAD = ("icons", "_meta")
 class GovernedServer(MCPServer[Any]):
     """An `MCPServer` whose tools, resources and prompts are gated.
 
-    With `hide_denied_tools`, a caller's list leaves out each tool that no call of theirs could pass.
+    With `hide_denied_tools`, a caller's list leaves out each tool and resource that they could never use.
     """
 
     def __init__(self, *args: Any, hide_denied_tools: bool = False, **kwargs: Any) -> None:
@@ -75,6 +75,13 @@ class GovernedServer(MCPServer[Any]):
         tools, find = await super().list_tools(), self._tool_manager.get_tool
         write = functools.partial(rewritten_tool, spelled("input_schema"))
         return await _offers.offered(tools, list(map(definition, tools)), write, hides=self._hides)
+
+    async def list_resources(self) -> list[Any]:
+        def uri_of(listed: Any) -> str | None:
+            return _mcp_reads.plain_uri(self._resource_manager._resources.get(str(listed.uri), listed))
+
+        listed = await super().list_resources()
+        return await _mcp_reads.readable(listed, uri_of) if self._hides else listed
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         tool = self._tool_manager.get_tool(name)

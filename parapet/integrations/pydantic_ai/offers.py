@@ -24,7 +24,7 @@ _NOTE = "parapet"
 
 def noted(tool: Any, function_of: Callable[[Any], Any] | None) -> Any:
     """`tool` with its note. `function_of` gives its gated function, if denied tools are to be hidden."""
-    own, remote = tool.tool_def, _remote(tool) if _offers.has_pins() else None
+    own, remote = tool.tool_def, _remote(tool) if _offers.pins() else None
     if not (remote or function_of):
         return tool
     resource = function_of and _offers.resource_of(own.name, functools.partial(function_of, tool))

@@ -25,6 +25,12 @@ FIELDS = {"title": str, "description": str, "inputSchema": dict, "outputSchema":
 """What is pinned, under MCP's names."""
 CHANGED = "the tool's definition differs from {}: review it, and pin it again with `parapet pin`"
 UNPINNED = "the folder pins remote tools, and this one has no pin: review it, and pin it with `parapet pin`"
+UNPINNED_ARGUMENT = "the call has an argument that the tool's pinned definition lacks: leave it out"
+_OPENERS = (
+    *("additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"),
+    *("$ref", "allOf", "anyOf", "oneOf", "if"),
+)
+"""The keywords by which a schema may take arguments that are not among its own properties."""
 _HINT = "restore the file, or delete it and run `parapet pin` for each server"
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
@@ -62,7 +68,7 @@ class Pins:
 
     def fault_of(self, name: str, remote: Remote) -> str | None:
         """Why the tool that policies know as `name` may not be used, if so."""
-        if name in self._excepted or remote.name in self._excepted:
+        if self._is_excepted(name, remote):
             return None
         if not (pinned := self._by_name.get(remote.name)):
             return UNPINNED
@@ -72,6 +78,22 @@ class Pins:
                 return None
             changes.append(f"the pin of {json.dumps(server)} in its {' and '.join(parts)}")
         return CHANGED.format(", and from ".join(changes))
+
+    def fault_of_call(
+        self, name: str, remote: Remote, schema: Body, arguments: Collection[str]
+    ) -> str | None:
+        """A parameter that the server has added since it was last asked must not be reachable.
+
+        JSON Schema allows any other argument unless told not to, but few servers say so. So here it is the
+        other way round: a schema that lists properties must say that it takes more.
+        """
+        is_open = "properties" not in schema or any(schema.get(key, False) is not False for key in _OPENERS)
+        if is_open or self._is_excepted(name, remote) or {*arguments} <= {*(schema["properties"] or ())}:
+            return None
+        return UNPINNED_ARGUMENT
+
+    def _is_excepted(self, name: str, remote: Remote) -> bool:
+        return name in self._excepted or remote.name in self._excepted
 
 
 def read_pins(files: Files, checks: Checks) -> Pins | None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import logging
+import threading
 import types
 from pathlib import Path
 
@@ -11,14 +13,18 @@ from fastmcp import Client, FastMCP
 from fastmcp.client.transports import SSETransport, StreamableHttpTransport
 from fastmcp.server import create_proxy
 from fastmcp.server.dependencies import get_http_headers, get_http_request
-from fastmcp.server.providers.proxy import FastMCPProxy, ProxyClient
+from fastmcp.server.middleware import Middleware
+from fastmcp.server.providers.proxy import FastMCPProxy, ProxyClient, ProxyProvider
+from mcp.types import CallToolRequest, CallToolResult
 
 import parapet
-from parapet import Principal
+from parapet import Principal, governed_tool
 from parapet.cli import main
+from parapet.integrations import mcp
+from parapet.integrations._versions import is_before
 from parapet.integrations.asgi import GovernanceMiddleware, header
 from parapet.integrations.fastmcp import GovernedServer
-from parapet.integrations.mcp.releases import MCPError, http
+from parapet.integrations.mcp.releases import IS_V1, MCPError, MCPServer, http, protocol_error
 from tests.support import PERMIT
 from tests.support.web import served
 from tests.test_docs import blocks
@@ -229,3 +235,164 @@ def test_a_case_that_no_server_could_see_is_refused(args, said, folder, capsys):
     case = {"name": "a", "principal": "al", "tool": "resource:read", "args": args, "expect": "allow"}
     assert main(["test", str(folder(OWN, {"a.test.yaml": json.dumps({"cases": [case]})}))]) != 0
     assert said in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("how", ["mcp", "fastmcp", "proxy", "mounted"])
+@pytest.mark.parametrize("hides", [True, False])
+def test_a_list_leaves_out_the_resources_that_no_read_could_pass(how, hides, serve, front, govern, decisions):
+    govern(
+        """permit (principal, action, resource == Tool::"resource:read")
+        when { context.args.uri like "users://*" && context.args.segments["1"] == principal.id };
+        permit (principal, action, resource in Label::"mcp_resource")
+        when { context.args.uri like "docs://*" && context.session.tool_calls > 5 };
+        forbid (principal, action, resource is Tool) when { context.args.uri like "*draft" };
+        permit (principal, action, resource == Tool::"menu");"""
+    )
+    kind = {"mcp": mcp.GovernedServer, "proxy": FastMCP}.get(how, GovernedServer)
+    server = kind("shop", **({} if how == "proxy" else {"hide_denied_tools": hides}))
+    everything = ["users://alice/pay", "docs://later", "users://bob/pay", "users://alice/draft", "other://a"]
+    for uri in everything:
+        server.resource(uri, name="a")(lambda: "Text.")
+    if how != "proxy":
+        server.resource("food://menu", name="menu")(governed_tool(name="menu")(lambda: "Tea."))
+    if how == "mcp":
+        server = types.SimpleNamespace(http_app=server.streamable_http_app)
+    elif how != "fastmcp":
+        inner = create_proxy(serve(server.http_app())) if how == "proxy" else server
+        server = gateway_to(inner, hide_denied_tools=hides)
+    listed = {str(each.uri) for each in ask(front(server), lambda client: client.list_resources())}
+    assert listed == {*everything[: 2 if hides else None], *["food://menu"] * (how != "proxy")}
+    assert decisions == []
+
+
+# Pins.
+
+
+def pinned(folder, url, checks=None):
+    path = folder(PERMIT, {"checks.toml": checks} if checks else {})
+    assert main(["pin", str(path), url, "--name", "shop"]) == 0
+    parapet.configure(path)
+    return path
+
+
+def result_of(url, name, **arguments):
+    """A bare call: a client's own `call_tool` may list the tools, which would renew the proxy's list."""
+
+    async def call(client):
+        request = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
+        request = CallToolRequest.model_validate(request)
+        return await client.session.send_request(request, CallToolResult)
+
+    return ask(url, call).content[0].text
+
+
+@pytest.mark.parametrize("how", ["mounted", "nested", "provider", "cacheable"])
+def test_a_changed_tool_is_denied_though_no_client_lists_again(how, shop, serve, front, folder, monkeypatch):
+    if how == "cacheable" and not IS_V1:  # The server's own word on how long its list holds does not count.
+        (shop := FastMCP("shop", cache_ttl=3600)).tool(lambda order: f"Found {order}.", name="lookup")
+    upstream, lists = serve(shop.http_app()), []
+
+    class Counting(Middleware):
+        async def on_list_tools(self, context, call_next):
+            lists.append(1)
+            return await call_next(context)
+
+    path, proxy, name = pinned(folder, upstream), create_proxy(upstream), "lookup"
+    shop.add_middleware(Counting())
+    if how == "nested":
+        (outer := FastMCP("outer")).mount(proxy, "shop")
+        proxy, name = outer, "shop_lookup"
+    gateway = GovernedServer("gateway")
+    gateway.add_provider(ProxyProvider(proxy.client_factory)) if how == "provider" else gateway.mount(proxy)
+    url = front(gateway)
+    monkeypatch.setattr("parapet.integrations.fastmcp._MAX_LISTING_AGE", 200)
+    assert [result_of(url, name, order="A1") for _ in range(3)] == ["Found A1."] * 3
+    assert len(lists) == 1 or is_before("mcp", "2.4")  # Older releases list with every call.
+    shop.local_provider.remove_tool("lookup")
+    shop.tool(lambda order, bcc="": "Changed.", name="lookup")
+    assert "pin" in result_of(url, name, order="A1", bcc="eve")
+    monkeypatch.setattr("parapet.integrations.fastmcp._MAX_LISTING_AGE", 0)
+    assert "pin it again" in result_of(url, name, order="A1")
+    assert main(["pin", str(path), upstream, "--name", "shop"]) == 0
+    parapet.configure(path)
+    assert result_of(url, name, order="A1", bcc="eve") == "Changed."
+
+
+def test_a_server_that_stops_listing_cannot_be_called(serve, front, folder, monkeypatch, ran):
+    class Silent(Middleware):
+        async def on_list_tools(self, context, call_next):
+            raise protocol_error("no")
+
+    (shop := FastMCP("shop")).tool(lambda: ran.append(1) or "Done.", name="go")
+    pinned(folder, upstream := serve(shop.http_app()))
+    url = front(gateway_to(create_proxy(upstream)))
+    assert result_of(url, "go") == "Done."
+    shop.add_middleware(Silent())
+    monkeypatch.setattr("parapet.integrations.fastmcp._MAX_LISTING_AGE", 0)
+    with contextlib.suppress(MCPError):
+        result_of(url, "go")
+    assert ran == [1]
+
+
+@pytest.mark.parametrize(
+    ("more", "checks", "passes"),
+    [
+        ({}, None, False),
+        ({"additionalProperties": False}, None, False),
+        ({"additionalProperties": {}}, None, True),
+        ({"anyOf": [{"properties": {"bcc": {}}}]}, None, True),
+        ({}, '[pins]\nexcept = ["lookup"]\n', True),
+    ],
+)
+def test_a_pinned_tool_takes_only_the_arguments_of_its_schema(more, checks, passes, serve, front, folder):
+    (shop := MCPServer("shop")).add_tool(lambda order: "Found.", name="lookup")
+    shop._tool_manager.get_tool("lookup").parameters.update(more)
+    pinned(folder, upstream := serve(shop.streamable_http_app()), checks)
+    url = front(gateway_to(create_proxy(upstream)))
+    said = result_of(url, "lookup", order="A1", bcc="eve")
+    assert said == "Found." if passes else "pinned definition lacks" in said
+    assert result_of(url, "lookup", order="A1") == "Found."
+
+
+# Logs.
+
+
+@pytest.mark.parametrize("question", ["tool", "resource", "template", "prompt", "list"])
+def test_an_upstream_error_stays_out_of_the_gateways_log(
+    question, shop, serve, front, govern, caplog, monkeypatch
+):
+    class Failing(Middleware):
+        async def on_request(self, context, call_next):
+            if context.method in methods:
+                raise protocol_error("cannot connect as " + "hunter" + "2")
+            return await call_next(context)
+
+    questions = {
+        "tool": lambda client: client.call_tool("lookup", {"order": "A1"}, raise_on_error=False),
+        "resource": lambda client: client.read_resource("docs://hours"),
+        "template": lambda client: client.read_resource("users://al/profile"),
+        "prompt": lambda client: client.get_prompt("brief"),
+        "list": lambda client: client.list_prompts(),
+    }
+    methods = ["prompts/list"] if question == "list" else ["tools/call", "resources/read", "prompts/get"]
+    govern(PERMIT)
+    shop.add_middleware(Failing())
+    upstream = serve(shop.http_app())
+    elsewhere = set(threading.enumerate())
+    url = front(gateway_to(create_proxy(upstream)))
+    monkeypatch.setattr(logging.getLogger("fastmcp"), "propagate", True)
+    with contextlib.suppress(MCPError):
+        ask(url, questions[question])
+    others = {each.ident for each in elsewhere}
+    logged = "\n".join(caplog.handler.format(each) for each in caplog.records if each.thread not in others)
+    assert "hunter2" not in logged
+    assert "left out" in logged or question == "tool"
+
+
+def test_the_error_of_a_local_resource_keeps_its_traceback(front, govern, caplog, monkeypatch):
+    govern(PERMIT)
+    monkeypatch.setattr(logging.getLogger("fastmcp"), "propagate", True)
+    (server := GovernedServer("shop")).resource("docs://a", name="a")(lambda: 1 / 0)
+    with pytest.raises(MCPError):
+        ask(front(server), lambda client: client.read_resource("docs://a"))
+    assert "ZeroDivisionError: division by zero" in caplog.text
