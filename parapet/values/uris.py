@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
-import pydantic
-
 from parapet.errors import Refusal
 
 Pattern = Sequence[str]
@@ -42,6 +40,8 @@ def arguments(uri: str) -> dict[str, Any]:
 
 def normal(address: str) -> str:
     """Servers resolve dot segments in different ways, so a URI with one has no normal form."""
+    import pydantic  # Slow to import, and most programs read no resource.
+
     if _DOTS.search(_decoded(address)) or address != address.strip() or re.search("[\0-\x1f]", address):
         raise Refusal("the URI has a . or .. segment, a control character, or a space at one end")
     with contextlib.suppress(ValueError):  # As servers parse it, where they can: default ports go, and so on.
