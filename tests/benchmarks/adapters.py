@@ -4,7 +4,7 @@
 
 The model is scripted, and every turn starts a new conversation. For an MCP server a turn is one tool call,
 without a transport. Bare and governed turns alternate, and each is timed in CPU time over all threads.
-Audit lines go to the null device. The output is the table in docs/frameworks.md, in milliseconds.
+Audit lines go to the null device. The output is in milliseconds.
 """
 
 import asyncio
