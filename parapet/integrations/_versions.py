@@ -61,7 +61,8 @@ def importing(extra: str, *modules: str, needed_by: str) -> Iterator[None]:
 
     for package, (floor, cap) in SUPPORTED[extra].items():
         # A frozen program may not know its versions. Then only the hooks are checked.
-        if is_before(package, floor) or (_version_of(package) and not is_before(package, cap)):
+        installed = _version_of(package)
+        if installed is not None and not _numbers(floor) <= _numbers(installed) < _numbers(cap):
             raise refusal("that release is not supported")
     try:
         yield
